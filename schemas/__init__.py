@@ -1,0 +1,1 @@
+"""Records, their encodings, topics, settings and inventory: what every other part agrees on."""

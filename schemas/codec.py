@@ -1,0 +1,75 @@
+"""Avro single-object encoding for every record.
+
+`avro/NAME.vN.avsc` holds version N of a record. The newest version is written and every version is read.
+"""
+
+import io
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple, TypeVar
+
+import avro.schema
+import fastavro
+import msgspec
+
+from fleethealth.schemas.errors import BadInput
+
+MARKER = b"\xc3\x01"
+PREFIX_BYTES = 10  # the marker and the schema's CRC-64 fingerprint
+
+R = TypeVar("R", bound=msgspec.Struct)
+
+
+class Version(NamedTuple):
+    prefix: bytes
+    text: str
+    parsed: Any
+
+
+@cache
+def versions(record_type: type) -> tuple[Version, ...]:
+    """Oldest first."""
+    stem = re.sub(r"(?<!^)(?=[A-Z])", "_", record_type.__name__).lower()
+    found: list[Version] = []
+    while (file := files("fleethealth.schemas") / "avro" / f"{stem}.v{len(found) + 1}.avsc").is_file():
+        text = file.read_text("utf-8")
+        prefix = MARKER + avro.schema.parse(text).fingerprint()
+        found.append(Version(prefix, text, fastavro.parse_schema(msgspec.json.decode(text))))
+    return tuple(found)
+
+
+@cache
+def _readers(record_types: tuple[type, ...]) -> dict[bytes, tuple[type, Any, Any]]:
+    readers = {}
+    for record_type in record_types:
+        newest = versions(record_type)[-1]
+        for version in versions(record_type):
+            readers[version.prefix] = (record_type, version.parsed, None if version is newest else newest.parsed)
+    return readers
+
+
+def encode(record: msgspec.Struct) -> bytes:
+    version = versions(type(record))[-1]
+    out = io.BytesIO()
+    out.write(version.prefix)
+    fields = msgspec.to_builtins(record, builtin_types=(bytes,))
+    fastavro.schemaless_writer(out, version.parsed, fields, disable_tuple_notation=True)
+    return out.getvalue()
+
+
+def decode(data: bytes | None, *record_types: type[R]) -> R:
+    """Raises BadInput unless `data` is a valid record of one of these types."""
+    if not data or not data.startswith(MARKER):
+        raise BadInput("not Avro in single-object encoding")
+    reader = _readers(record_types).get(data[:PREFIX_BYTES])
+    if reader is None:
+        raise BadInput(f"unknown schema fingerprint {data[2:PREFIX_BYTES].hex()}; was it written by a newer release?")
+    record_type, written_with, read_as = reader
+    stream = io.BytesIO(data)
+    stream.seek(PREFIX_BYTES)
+    try:
+        record: R = msgspec.convert(fastavro.schemaless_reader(stream, written_with, read_as), record_type)
+    except Exception as error:  # fastavro raises whatever the damage happens to cause
+        raise BadInput(f"damaged {record_type.__name__} record: {str(error)[:200] or type(error).__name__}") from None
+    return record

@@ -1,0 +1,157 @@
+"""What the controller is told by people, what it keeps, and what it tells of."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from fleethealth.schemas.faults import GroupKind
+from fleethealth.schemas.kinds import Kind
+from fleethealth.schemas.reports import MAX_DETAIL_CHARS, Name
+from fleethealth.schemas.verdicts import Blame, Evidence
+
+State = Literal["healthy", "suspect", "cordoned", "draining", "remediating", "validating", "quarantined", "retired"]
+Rung = Literal["reset_gpu", "reboot", "reimage"]
+Action = Literal["drain", "burn_in"] | Rung
+Urgency = Literal["wait", "checkpoint", "now"]
+Verb = Literal["cordon", "uncordon", "drain", "release", "retire", "maintenance", "pause", "resume"]
+EventType = Literal[
+    "verdict", "withdrawal", "transition", "blocked", "held", "order", "incident", "ticket", "page", "command", "leader"
+]
+
+LADDER: tuple[Rung, ...] = ("reset_gpu", "reboot", "reimage")
+HELD = frozenset({"suspect", "cordoned"})
+OUT_OF_SERVICE = frozenset({"draining", "remediating", "validating", "quarantined"})
+MAX_MAINTENANCE_MS = 366 * 86_400_000
+
+
+class Command(Struct, frozen=True):
+    """A person's word. The subject is a host; for `pause` and `resume` it is a group, or None for everything."""
+
+    id: Name
+    verb: Verb
+    subject: Name | None
+    actor: Name
+    reason: Annotated[str, Meta(max_length=MAX_DETAIL_CHARS)]
+    expected_version: int | None = None
+    duration_ms: Annotated[int, Meta(ge=0, le=MAX_MAINTENANCE_MS)] = 0
+    group_kind: GroupKind | None = None
+    cluster: Name | None = None
+
+
+class Order(Struct, frozen=True):
+    """An intent to act, committed before the action starts. Its id does not depend on the epoch."""
+
+    id: str
+    host: str
+    action: Action
+    issued_ms: int
+    deadline_ms: int
+    urgency: Urgency | None = None  # of a drain
+    burn_ins_before: int = 0
+    is_retry: bool = False
+    began: bool = False
+
+
+class Standing(Struct, frozen=True):
+    """A verdict that still counts against a host."""
+
+    id: str
+    rule: str
+    kind: Kind
+    repair: bool
+    oldest_ms: int  # of its evidence
+    arrived_ms: int
+    reason: str
+    stale: bool = False
+    expires_ms: int | None = None
+
+
+class HostState(Struct):
+    """A host that has none is healthy, at version 0."""
+
+    host: str
+    cluster: str
+    state: State = "healthy"
+    version: int = 0
+    since_ms: int = 0
+    standing: tuple[Standing, ...] = ()
+    scheduler_sees: Literal["up", "down"] | None = None
+
+    cordoned_by: str | None = None  # a person
+    drained_by: str | None = None
+    maintenance_until_ms: int = 0
+
+    waiting_since_ms: int | None = None
+    waiting_for: str | None = None
+    blocked_since_ms: int | None = None
+    paged: bool = False
+
+    order: Order | None = None
+    orders_given: int = 0
+    burn_ins: int = 0
+    rung: Rung | None = None  # planned, under way or last tried
+    failure: str | None = None  # why the last rung did not work
+    doomed: str | None = None  # why no rung is worth trying
+    passes_ms: int | None = None  # when the hold after a good burn-in ends
+
+    cleared_ms: int = 0  # evidence from before this counts for nothing
+    passed_rung: Rung | None = None
+    passed_ms: int = 0
+    replaced_ms: int = 0
+    memory_errors_ms: tuple[int, ...] = ()
+    drains_ms: tuple[int, ...] = ()  # automatic drains of the last hour: the budget's rate history
+
+
+class Incident(Struct, frozen=True):
+    blame: Blame
+    opened_ms: int
+    host_count: int
+
+
+class Pause(Struct, frozen=True):
+    """A person's stop on automation, for a group or, with no name, for everything."""
+
+    name: str | None
+    group_kind: GroupKind | None
+    cluster: str | None
+    actor: str
+
+
+class Applied(Struct, frozen=True):
+    """The newest findings taken from one partition of `faults`."""
+
+    partition: int
+    offset: int
+    at_ms: int
+    indexes: tuple[int, ...]
+
+
+class Checkpoint(Struct, frozen=True):
+    """The controller's state, apart from hosts, incidents and unsent notes, which have keys of their own."""
+
+    epoch: int = 0
+    now_ms: int = 0
+    verdicts_offset: int = 0
+    commands_offset: int = 0
+    applied: tuple[Applied, ...] = ()
+    pauses: tuple[Pause, ...] = ()
+    limit_pages_ms: dict[str, int] = {}
+
+
+class Event(Struct, frozen=True, omit_defaults=True):
+    at_ms: int
+    type: EventType
+    subject: str
+    reason: str
+    cluster: str | None = None
+    actor: str = "fleethealth"
+    epoch: int = 0
+    from_state: State | None = None
+    to_state: State | None = None
+    version: int | None = None
+    action: str | None = None  # a rung, an order, a verb or an incident's change
+    ref: str | None = None  # the id of an order or a command
+    refused: bool = False
+    blame: Blame | None = None
+    evidence: tuple[Evidence, ...] = ()
+    host_count: int | None = None

@@ -1,0 +1,82 @@
+"""The records of the `faults` topic: all that a rule ever reads."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from fleethealth.schemas.kinds import Kind
+
+GroupKind = Literal["cluster", "rack", "link", "driver", "firmware"]
+# Bounded, so that a time in the wrong unit is refused before it reaches a window.
+TimeMs = Annotated[int, Meta(ge=0, lt=10**14)]
+
+
+class Group(Struct, frozen=True, gc=False):
+    """Hosts of one cluster that share something, and how many they were when the fault was scanned."""
+
+    kind: GroupKind
+    name: str
+    size: int
+
+
+class Fault(Struct, frozen=True, gc=False, omit_defaults=True):
+    """A signal with its time settled and its host's topology added."""
+
+    id: str
+    host: str
+    kind: Kind
+    at_ms: TimeMs  # when it happened
+    seen_ms: TimeMs  # when its report was appended
+    jobs: tuple[str, ...] = ()
+    owner: str | None = None
+    gpu: str | None = None
+    code: str | None = None
+    detail: str | None = None
+    links: tuple[Group, ...] = ()  # those that flapped
+    groups: tuple[Group, ...] = ()
+
+
+class Faults(Struct, frozen=True):
+    cluster: str
+    faults: tuple[Fault, ...]
+
+
+class Scanned(Struct, frozen=True):
+    partition: int
+    up_to_ms: TimeMs  # every fault from reports appended before this is already on `faults`
+    steady_since_ms: TimeMs  # the partition's heartbeats have had no gap since
+
+
+class Progress(Struct, frozen=True):
+    """A scanner's tick."""
+
+    partition_count: Annotated[int, Meta(ge=1, le=100_000)]
+    scanned: tuple[Scanned, ...]
+
+
+class RuleChange(Struct, frozen=True):
+    """The settings under which the rules run from here on."""
+
+    rules_json: str
+
+
+class HostNote(Struct, frozen=True):
+    """Something the controller did to a host. `cleared` voids the evidence from before it."""
+
+    cluster: str
+    host: str
+    what: Literal["cleared", "held", "retired"]
+    at_ms: TimeMs
+    until_ms: TimeMs = 0
+
+
+class GroupResumed(Struct, frozen=True):
+    cluster: str
+    kind: GroupKind
+    name: str
+    at_ms: TimeMs
+
+
+Note = HostNote | GroupResumed
+FaultsRecord = Faults | Progress | RuleChange | Note
+FAULTS_RECORDS: tuple[type[FaultsRecord], ...] = (Faults, Progress, RuleChange, HostNote, GroupResumed)

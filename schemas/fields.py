@@ -1,0 +1,38 @@
+"""Turns a user's loose fields into a checked record."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+
+from fleethealth.schemas.errors import BadInput, shown
+from fleethealth.schemas.reports import Profile
+
+R = TypeVar("R", bound=msgspec.Struct)
+
+PROFILE_FIELDS = ("cluster", "rack", "link", "model", "gpu_type", "gpu_count", "driver", "firmware")
+
+
+def checked(fields: Mapping[str, Any], record_type: type[R]) -> R:
+    try:
+        return msgspec.convert(fields, record_type, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        if "matching regex" in problem:
+            problem = "must not hold control characters or line breaks"
+        raise BadInput(f"{place.rstrip('`')}: {problem}" if place else problem) from None
+
+
+def as_text(name: str, value: object) -> str:
+    """Job ids, GPU indexes and codes are often written as numbers."""
+    if isinstance(value, str | int | float) and not isinstance(value, bool):
+        return str(value)
+    raise BadInput(f"{name}: expected text, got {shown(value)}")
+
+
+def profile_from(fields: Mapping[str, Any]) -> Profile:
+    known: dict[str, Any] = {name: fields[name] for name in PROFILE_FIELDS if fields.get(name) not in (None, "")}
+    links = known.pop("link", [])
+    names = links if isinstance(links, list | tuple) else as_text("link", links).replace(",", " ").split()
+    texts = {name: as_text(name, value) for name, value in known.items()}
+    return checked(texts | {"links": list(dict.fromkeys(as_text("link", name) for name in names))}, Profile)

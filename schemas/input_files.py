@@ -1,0 +1,85 @@
+"""Inventory and signal files."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from functools import lru_cache
+from pathlib import Path
+
+from fleethealth.schemas import text_files
+from fleethealth.schemas.errors import BadInput, Problems
+from fleethealth.schemas.fields import PROFILE_FIELDS, as_text, checked, profile_from
+from fleethealth.schemas.inventory import ListedHost
+from fleethealth.schemas.reports import Signal
+from fleethealth.schemas.signals import signal_field, signal_from
+
+_INVENTORY_FIELDS = ("host", "bmc", *PROFILE_FIELDS)
+_INVENTORY_ALIASES = {"hostname": "host", "host_name": "host", "node": "host", "links": "link", "gpus": "gpu_count"}
+_SIGNAL_FIELDS = ("ts", "host", "kind", "id", "job", "owner", "gpu", "link", "code", "detail")
+
+
+@lru_cache(maxsize=256)
+def _inventory_field(written: str) -> str:
+    name = text_files.field_name(written)
+    return _INVENTORY_ALIASES.get(name, name)
+
+
+@lru_cache(maxsize=256)
+def _refuse_misspelt(names: tuple[str, ...], known: tuple[str, ...]) -> None:
+    """Other columns are welcome, but a misspelt `cluster` or `job` would silently change what is blamed."""
+    absent = [name for name in known if name not in names]
+    for name in names:
+        if name not in known and (near := get_close_matches(name[:100], absent, n=1, cutoff=0.8)):
+            raise BadInput(f"unknown field {name!r}; did you mean {near[0]!r}?")
+
+
+def read_inventory(path: Path) -> list[ListedHost]:
+    text, problems = text_files.read_text(path), Problems(str(path))
+    rows: Iterable[text_files.Row]
+    if path.suffix.lower() == ".toml":
+        document = text_files.parse_toml(text, str(path))
+        rows = text_files.document_rows(document, "host" if "host" in document else "hosts", problems)
+    elif text_files.looks_like_json(text, path):
+        rows = text_files.json_rows(text, "hosts", problems)
+    else:
+        rows = text_files.csv_rows(text, _inventory_field, {"host"}, problems)
+    hosts: list[ListedHost] = []
+    first_places: dict[str, str] = {}
+    for place, row in rows:
+        try:
+            _refuse_misspelt(tuple(map(_inventory_field, row)), _INVENTORY_FIELDS)
+            fields = text_files.renamed(row, _inventory_field)
+            if "host" not in fields:
+                raise BadInput("host: missing")
+            names = {name: as_text(name, fields[name]) for name in ("host", "bmc") if name in fields}
+            host = checked(names | {"position": len(hosts), "profile": profile_from(fields)}, ListedHost)
+            if (first := first_places.setdefault(host.host.lower(), place)) != place:
+                raise BadInput(f"host: {host.host!r} is already listed at {first}")
+            hosts.append(host)
+        except BadInput as error:
+            problems.add(place, error)
+    problems.raise_any()
+    if not hosts:
+        raise BadInput(f"{path} lists no hosts")
+    return hosts
+
+
+def read_signals(path: Path, *, need_ts: bool = True) -> list[Signal]:
+    """In the order of the file."""
+    text, problems = text_files.read_text(path), Problems(str(path))
+    if text_files.looks_like_json(text, path):
+        rows = text_files.json_rows(text, "signals", problems)
+    else:
+        rows = text_files.csv_rows(text, signal_field, {"host", "kind"}, problems)
+    signals = []
+    for place, row in rows:
+        try:
+            _refuse_misspelt(tuple(map(signal_field, row)), _SIGNAL_FIELDS)
+            fields = text_files.renamed(row, signal_field)
+            fields.pop("age", None)  # an age says nothing once it is in a file
+            if need_ts and "ts" not in fields:
+                raise BadInput("ts: missing")
+            signals.append(signal_from(fields))
+        except BadInput as error:
+            problems.add(place, error)
+    problems.raise_any()
+    return signals

@@ -1,0 +1,15 @@
+"""The kinds of signal, by weight."""
+
+from typing import Literal, get_args
+
+Kind = Literal[
+    "memory_ecc", "off_bus", "gpu_hardware",
+    "nvlink", "thermal", "disk", "host_memory", "degraded",
+    "network", "app_fault", "link_flap",
+    "silent", "dead", "heard",
+    "notice",
+]  # fmt: skip
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+HARD = frozenset({"memory_ecc", "off_bus", "gpu_hardware"})  # no program can cause one
+SOFT = frozenset({"nvlink", "thermal", "disk", "host_memory", "degraded"})  # needs confirmation

@@ -1,0 +1,101 @@
+"""What hosts report, and what the scanner remembers of them. Times are milliseconds since 1970 unless named `ts`."""
+
+import math
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from fleethealth.schemas.kinds import Kind
+
+MAX_NAME_CHARS = 253
+MAX_DETAIL_CHARS = 2000
+MAX_NAMES = 256
+MAX_REPORT_BYTES = 64 * 1024
+DEFAULT_CLUSTER = "default"
+
+# Control characters are refused, which leaves the tab free to build keys with.
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARS, pattern=r"\A[^\x00-\x1f\x7f]*\Z")]
+Names = Annotated[tuple[Name, ...], Meta(max_length=MAX_NAMES)]
+Count = Annotated[int, Meta(ge=0, le=1_000_000)]
+Reading = Literal["unobserved", "ok", "bad"]
+Presence = Literal["alive", "goodbye", "silent", "dead", "long_dead"]
+
+
+class Signal(Struct, frozen=True):
+    """Something that happened on a host."""
+
+    host: Name
+    kind: Kind
+    id: Name | None = None
+    ts: float | None = None  # seconds, by the host's clock
+    age_ms: Annotated[int, Meta(ge=0)] | None = None  # how old it was when sent; preferred to `ts`
+    job: Name | None = None
+    owner: Name | None = None
+    gpu: Name | None = None
+    link: Name | None = None
+    code: Name | None = None
+    detail: Annotated[str, Meta(max_length=MAX_DETAIL_CHARS)] | None = None
+
+
+class Profile(Struct, frozen=True, gc=False):
+    """Where a host stands and what it is made of."""
+
+    cluster: Name | None = None
+    rack: Name | None = None
+    links: Names = ()
+    model: Name | None = None
+    gpu_type: Name | None = None
+    gpu_count: Count | None = None
+    driver: Name | None = None
+    firmware: Name | None = None
+
+
+class Heartbeat(Struct, frozen=True, kw_only=True):
+    """A host's periodic report. The fields up to `goodbye` have a fixed width; NaN is unobserved."""
+
+    ts: float = math.nan
+    hottest_celsius: float = math.nan
+    ecc_errors: float = math.nan  # uncorrectable, over all GPUs
+    gpus_seen: float = math.nan
+    nvlink: Reading = "unobserved"
+    network: Reading = "unobserved"
+    disk: Reading = "unobserved"
+    cooling: Reading = "unobserved"
+    goodbye: bool = False
+    host: Name
+    boot_id: Name | None = None
+    hardware_id: Name | None = None
+    running_jobs: Names = ()
+    profile: Profile | None = None
+    gauges: bytes = b""  # see heartbeats.GAUGES
+    counters: bytes = b""  # see heartbeats.COUNTERS
+
+
+class Tick(Struct, frozen=True):
+    """Moves a quiet partition's time on. Only its append time matters, and to its sender the sequence."""
+
+    sender: str
+    sequence: int
+
+
+class Liveness(Struct, frozen=True):
+    """What a scanner needs to know of a host that it takes over."""
+
+    host: str
+    presence: Presence
+    at_ms: int  # log time up to which this record accounts for the host
+    heard_ms: int
+    quiet_ms: int  # on the partition's clock, at `at_ms`
+    ecc_errors: float
+    running_jobs: tuple[str, ...]
+
+
+class DeadLetter(Struct, frozen=True):
+    """A record that could not be used, and why."""
+
+    topic: str
+    partition: int
+    offset: int
+    reason: str
+    key: bytes | None
+    value: bytes | None

@@ -1,0 +1,188 @@
+"""Every setting and its default. `docs/settings.md` explains them."""
+
+import re
+from fractions import Fraction
+from functools import lru_cache
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Mode = Literal["observe", "cordon", "repair", "simulate"]
+Seconds = Annotated[float, Meta(ge=0, le=366 * 86_400)]
+Period = Annotated[float, Meta(ge=0.001, le=366 * 86_400)]
+AtLeastOne = Annotated[int, Meta(ge=1, le=10_000_000)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Limit = int | str | tuple[int | str, ...]
+
+_PERCENTAGE = re.compile(r"\s*(\d{1,3}(?:\.\d{1,6})?)\s*%\s*")
+_SMALLEST_PERCENTAGE_LIMIT = 2
+
+
+def ms(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
+@lru_cache(maxsize=4096)
+def resolve_limit(limit: Limit, host_count: int) -> int:
+    """A budget limit as a number of hosts."""
+    if isinstance(limit, tuple) and limit:
+        return min(resolve_limit(part, host_count) for part in limit)
+    if isinstance(limit, int) and limit >= 0:
+        return limit
+    if isinstance(limit, str) and (match := _PERCENTAGE.fullmatch(limit)) and (percent := Fraction(match[1])) <= 100:
+        return max(int(percent * host_count / 100), _SMALLEST_PERCENTAGE_LIMIT) if percent else 0
+    raise ValueError(f'{limit!r} is not a count, a percentage up to "100%", or a list of those')
+
+
+class Rule(Struct, frozen=True):
+    mode: Literal["on", "shadow", "off"] = "on"
+
+
+class JobRule(Rule, frozen=True):
+    hosts: AtLeastOne = 3
+    window_seconds: Period = 3600
+    quiet_seconds: Period = 3600
+    explained_before_seconds: Seconds = 60
+    explained_after_seconds: Seconds = 900
+
+
+class MachineRule(Rule, frozen=True):
+    jobs: AtLeastOne = 3
+    window_seconds: Period = 3600
+    decide_seconds: Seconds = 5
+
+
+class LinkRule(Rule, frozen=True):
+    hosts: AtLeastOne = 3
+    window_seconds: Period = 5
+    quiet_seconds: Period = 60
+
+
+class FlappingRule(Rule, frozen=True):
+    flaps: AtLeastOne = 3
+    window_seconds: Period = 600
+    decide_seconds: Seconds = 5
+
+
+class SuspectRule(Rule, frozen=True):
+    quiet_seconds: Period = 600
+
+
+class ConfirmedRule(Rule, frozen=True):
+    repeat_seconds: Period = 60
+    window_seconds: Period = 600
+
+
+class OutageRule(Rule, frozen=True):
+    window_seconds: Period = 60
+    hosts: AtLeastOne = 3
+    share: Share = 0.5
+    scattered_hosts: AtLeastOne = 5
+    scattered_share: Share = 0.02
+    grace_seconds: Seconds = 300
+
+
+class SilenceRule(Rule, frozen=True):
+    silent_seconds: Period = 30
+    dead_seconds: Period = 50
+    second_dead_seconds: Period = 300
+    goodbye_seconds: Period = 1200
+
+    def __post_init__(self) -> None:
+        if not self.silent_seconds < self.dead_seconds < self.second_dead_seconds:
+            raise ValueError("silent_seconds, dead_seconds and second_dead_seconds must each exceed the one before")
+
+
+class CorrelatedRule(Rule, frozen=True):
+    window_seconds: Period = 600
+    hosts: AtLeastOne = 5
+    share: Share = 0.2
+    always_hosts: AtLeastOne = 20
+    ongoing_seconds: Seconds = 90
+
+
+class Rules(Struct, frozen=True):
+    fold_seconds: Seconds = 5
+    late_seconds: Period = 900
+    hardware: Rule = Rule()
+    job: JobRule = JobRule()
+    machine: MachineRule = MachineRule()
+    link: LinkRule = LinkRule()
+    flapping: FlappingRule = FlappingRule()
+    suspect: SuspectRule = SuspectRule()
+    confirmed: ConfirmedRule = ConfirmedRule()
+    outage: OutageRule = OutageRule()
+    silence: SilenceRule = SilenceRule()
+    correlated: CorrelatedRule = CorrelatedRule()
+
+
+class Readings(Struct, frozen=True):
+    overheat_celsius: Annotated[float, Meta(gt=0, le=200)] = 90
+    repeat_seconds: Period = 30
+
+
+class Budget(Struct, frozen=True):
+    max_out_of_service: Limit = "10%"
+    fleet_drains_per_hour: Limit = "2%"
+    cluster_drains_per_hour: Limit = "10%"
+    max_cordoned: Limit = "25%"
+    blocked_page_seconds: Seconds = 600
+
+    def __post_init__(self) -> None:
+        for name in ("max_out_of_service", "fleet_drains_per_hour", "cluster_drains_per_hour", "max_cordoned"):
+            try:
+                resolve_limit(getattr(self, name), 0)
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
+
+
+class Repair(Struct, frozen=True):
+    hold_seconds: Seconds = 60
+    stale_seconds: Period = 300
+    observe_quiet_seconds: Period = 86_400
+    history_seconds: Seconds = 7 * 86_400
+    memory_errors: AtLeastOne = 3
+    memory_error_gap_seconds: Period = 60
+    checkpoint_seconds: Seconds = 300
+    drain_wait_seconds: Period = 12 * 3600
+    evict_seconds: Period = 600
+    action_seconds: Period = 3600
+    burn_in_deadline_seconds: Period = 7200
+
+
+class Simulation(Struct, frozen=True):
+    drain_seconds: Seconds = 120
+    repair_seconds: Seconds = 300
+    burn_in_seconds: Seconds = 600
+    failed_burn_ins: dict[str, Annotated[int, Meta(ge=0)]] = {}
+
+
+class Kafka(Struct, frozen=True):
+    host_partitions: Annotated[int, Meta(ge=1, le=4096)] = 4
+    cluster_partitions: Annotated[int, Meta(ge=1, le=1024)] = 4
+    replicas: Annotated[int, Meta(ge=1, le=9)] = 3
+    heartbeat_hours: Annotated[float, Meta(ge=0.25, le=720)] = 2
+    session_seconds: Annotated[float, Meta(ge=1, le=60)] = 6
+    connect_seconds: Annotated[float, Meta(ge=0.5, le=600)] = 5
+
+
+class Cluster(Struct, frozen=True):
+    mode: Mode | None = None
+
+
+class Settings(Struct, frozen=True):
+    version: Literal[1] = 1
+    mode: Mode = "observe"
+    bootstrap: Annotated[str, Meta(min_length=1)] = "127.0.0.1:19092"
+    prefix: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9._-]{0,200}\Z")] = "fleethealth."
+    kafka: Kafka = Kafka()
+    readings: Readings = Readings()
+    rules: Rules = Rules()
+    budget: Budget = Budget()
+    repair: Repair = Repair()
+    simulation: Simulation = Simulation()
+    clusters: dict[str, Cluster] = {}
+
+    def mode_of(self, cluster: str) -> Mode:
+        own = self.clusters.get(cluster)
+        return own.mode if own and own.mode else self.mode

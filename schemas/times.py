@@ -1,0 +1,54 @@
+"""Timestamps as people write them. One with no zone is UTC."""
+
+import re
+import warnings
+from datetime import UTC, datetime
+
+from fleethealth.schemas.errors import BadInput, shown
+
+_LARGEST_SECONDS = 1e11  # the year 5138; as milliseconds, 1973
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
+_YEAR_FIRST = re.compile(r"\d{4}\D")
+
+
+def check_seconds(seconds: float) -> float:
+    if not seconds >= 0:
+        raise BadInput(f"ts: {shown(seconds)} is not a time since 1970")
+    if seconds >= _LARGEST_SECONDS:
+        raise BadInput(f"ts: {shown(seconds)} is too large for seconds; if it is in milliseconds, divide it by 1000")
+    return float(seconds)
+
+
+def parse_seconds(value: object) -> float:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return check_seconds(value)
+    if not isinstance(value, str) or len(value) > 64:
+        raise BadInput(f"ts: {shown(value)} is neither seconds nor a date")
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", value):
+        raise BadInput(f"ts: in {value!r} the comma could mark thousands or decimals; leave it out or use a point")
+    if _NUMBER.fullmatch(value):
+        return check_seconds(float(value.replace(",", ".")))
+    if re.fullmatch(r"\d{1,3}([,\s']\d{3})+(\.\d+)?", value):
+        return check_seconds(float(re.sub(r"[,\s']", "", value)))
+    try:
+        moment = datetime.fromisoformat(value)
+    except ValueError:
+        moment = _parse_spelled_date(value)
+    return check_seconds((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+
+
+def _parse_spelled_date(text: str) -> datetime:
+    from dateutil import parser  # slow to import, and seldom needed
+
+    # Two readings that differ in every guess: they agree only if the text left nothing to guess.
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")  # an unknown zone is only a warning
+            one = parser.parse(text, default=datetime(2000, 1, 1))
+            other = parser.parse(text, default=datetime(2004, 3, 3), dayfirst=not _YEAR_FIRST.match(text))
+        one.utcoffset()  # raises for an offset of a day or more
+    except (ValueError, ArithmeticError, Warning):
+        raise BadInput(f"ts: {shown(text)} is neither seconds nor a date such as 2026-03-14T09:26:53Z") from None
+    if one != other:
+        raise BadInput(f"ts: {shown(text)} could mean more than one date; write it as YYYY-MM-DD hh:mm:ss")
+    return one

@@ -1,0 +1,23 @@
+"""Small pieces of the sentences in which verdicts and events give their reasons."""
+
+from collections.abc import Iterable
+
+_NAMES_SHOWN = 4
+
+
+def duration(seconds: float) -> str:
+    """Such as `5 s`, `10 min` or `1.5 h`."""
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size or (seconds >= size and seconds % size == 0 and unit != "days"):
+            return f"{round(seconds / size, 1):g} {unit}"
+    return f"{round(seconds, 1):g} s"
+
+
+def listed(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _NAMES_SHOWN
+    return ", ".join(distinct[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
