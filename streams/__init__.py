@@ -1,0 +1,1 @@
+"""From reports to verdicts: the scanner and triage."""

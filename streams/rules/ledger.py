@@ -1,0 +1,121 @@
+"""Everything the rules remember, kept so that it can be rebuilt as of any offset.
+
+A worker that dies leaves its tables ahead of its committed offset. So a stored row never changes: it carries the
+offset that wrote it, and a newer row with the same name supersedes it. The rows below an offset are exactly the state
+at that offset, and going through the same records again writes the very same rows.
+"""
+
+import heapq
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+Shelf = tuple[str, str, str]  # drawer, cluster, subject
+
+_EMPTY: Mapping[str, Any] = {}
+_DROP_MARK_MS = 3_600_000  # long enough to outlast a paused worker's late write of the dropped row
+
+
+class Row(Struct, frozen=True, array_like=True):
+    shelf: Shelf
+    name: str
+    value: Any  # None marks a drop
+    offset: int
+    sequence: int
+    at_ms: int  # picks the row's five-second window
+    until_ms: int | None  # log time after which it is forgotten
+    due_ms: int | None  # scanned time at which it asks for a decision
+    also: tuple[Shelf, ...]  # other shelves that list it
+
+
+class Changes(NamedTuple):
+    written: list[Row]
+    dead: list[Row]  # may be deleted once the record in hand is committed, and in this order
+
+
+class Ledger:
+    def __init__(self, rows: Iterable[Row] = (), before_offset: int = 0) -> None:
+        self.now_ms = 0
+        self._offset = -1
+        self._sequence = 0
+        self._rows: dict[tuple[Shelf, str], Row] = {}
+        self._shelves: dict[Shelf, dict[str, Any]] = {}
+        self._expiries: list[tuple[int, int, int, Row]] = []
+        self._timers: list[tuple[int, int, int, Row]] = []
+        self._written: dict[tuple[Shelf, str], Row] = {}
+        self._dead: list[Row] = []
+        for row in sorted((row for row in rows if row.offset < before_offset), key=lambda r: (r.offset, r.sequence)):
+            self._install(row)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def begin(self, offset: int, append_ms: int) -> None:
+        self._offset, self._sequence = offset, 0
+        self.now_ms = max(self.now_ms, append_ms)
+        while self._expiries and self._expiries[0][0] < self.now_ms:
+            row = heapq.heappop(self._expiries)[-1]
+            if self._is_current(row):
+                self._remove(row)
+
+    def finish(self) -> Changes:
+        changes = Changes(list(self._written.values()), self._dead)
+        self._written, self._dead = {}, []
+        return changes
+
+    def shelf(self, shelf: Shelf) -> Mapping[str, Any]:
+        return self._shelves.get(shelf, _EMPTY)
+
+    def put(
+        self,
+        shelf: Shelf,
+        name: str,
+        value: object,
+        *,
+        keep_ms: int | None,
+        at_ms: int | None = None,
+        due_ms: int | None = None,
+        also: tuple[Shelf, ...] = (),
+    ) -> None:
+        self._sequence += 1
+        until_ms = None if keep_ms is None else self.now_ms + keep_ms
+        at_ms = self.now_ms if at_ms is None else at_ms
+        row = Row(shelf, name, value, self._offset, self._sequence, at_ms, until_ms, due_ms, also)
+        self._install(row)
+        self._written[shelf, name] = row
+
+    def drop(self, shelf: Shelf, name: str) -> None:
+        if name in self.shelf(shelf):
+            self.put(shelf, name, None, keep_ms=_DROP_MARK_MS)
+
+    def next_due(self) -> Row | None:
+        """The row that is due first. It stays due until it is written again or dropped."""
+        while self._timers and not self._is_current(self._timers[0][-1]):
+            heapq.heappop(self._timers)
+        return self._timers[0][-1] if self._timers else None
+
+    def _is_current(self, row: Row) -> bool:
+        return self._rows.get((row.shelf, row.name)) is row
+
+    def _install(self, row: Row) -> None:
+        if (older := self._rows.get((row.shelf, row.name))) is not None:
+            self._remove(older)
+        self._rows[row.shelf, row.name] = row
+        if row.value is not None:
+            for shelf in (row.shelf, *row.also):
+                self._shelves.setdefault(shelf, {})[row.name] = row.value
+        if row.until_ms is not None:
+            heapq.heappush(self._expiries, (row.until_ms, row.offset, row.sequence, row))
+        if row.due_ms is not None:
+            heapq.heappush(self._timers, (row.due_ms, row.offset, row.sequence, row))
+
+    def _remove(self, row: Row) -> None:
+        del self._rows[row.shelf, row.name]
+        if row.value is not None:
+            for shelf in {row.shelf, *row.also}:
+                del self._shelves[shelf][row.name]
+                if not self._shelves[shelf]:
+                    del self._shelves[shelf]
+        if row.offset != self._offset:  # one superseded within its own record was never stored
+            self._dead.append(row)

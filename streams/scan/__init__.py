@@ -1,0 +1,1 @@
+"""The decisions of the scanner. No I/O and no clock: time comes with the records."""

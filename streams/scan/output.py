@@ -1,0 +1,52 @@
+"""What scanning produces, and the step from a signal to a fault."""
+
+import re
+from dataclasses import dataclass, field
+
+from fleethealth.schemas.faults import Fault
+from fleethealth.schemas.inventory import Inventory, ReportedHost
+from fleethealth.schemas.reports import Heartbeat, Liveness, Signal
+from fleethealth.schemas.signals import id_of
+
+_DETAIL_CHARS = 200  # the whole text stays on `signals`
+_ARRAY_TASK = re.compile(r"(\d+)_\d+")
+
+
+@dataclass
+class Output:
+    faults: dict[str, list[Fault]] = field(default_factory=dict)  # by cluster
+    liveness: list[Liveness] = field(default_factory=list)
+    reported: list[ReportedHost] = field(default_factory=list)
+    misplaced: list[Heartbeat] = field(default_factory=list)  # on a partition that is not their host's
+
+
+def fault_from(signal: Signal, at_ms: int, seen_ms: int, jobs: tuple[str, ...], inventory: Inventory) -> Fault:
+    host = signal.host
+    groups = inventory.groups(host)
+    links = tuple(group for group in groups if group.kind == "link")
+    if signal.kind not in ("link_flap", "network"):
+        links = ()
+    elif signal.link is not None:
+        links = (inventory.group(inventory.cluster(host), "link", signal.link),)
+    whole_jobs = tuple(dict.fromkeys(map(_whole_job, jobs)))
+    detail = signal.detail and signal.detail[:_DETAIL_CHARS]
+    return Fault(
+        id=id_of(signal, at_ms),
+        host=host,
+        kind=signal.kind,
+        at_ms=at_ms,
+        seen_ms=seen_ms,
+        jobs=whole_jobs,
+        owner=signal.owner,
+        gpu=signal.gpu,
+        code=signal.code,
+        detail=detail,
+        links=links,
+        groups=groups,
+    )
+
+
+def _whole_job(job: str) -> str:
+    """The tasks of a Slurm array, such as 4711_3, are one job."""
+    task = _ARRAY_TASK.fullmatch(job)
+    return task[1] if task else job

@@ -1,0 +1,225 @@
+"""Scans one host partition: its signals and its heartbeats."""
+
+import math
+from collections.abc import Callable
+
+import orjson
+from msgspec.structs import replace
+
+from fleethealth.schemas import codec
+from fleethealth.schemas.errors import BadInput
+from fleethealth.schemas.faults import Scanned
+from fleethealth.schemas.heartbeats import HOTTEST, HOTTEST_AT, SUMMARY_AT, heartbeat_from, summary_of
+from fleethealth.schemas.inventory import Inventory, ReportedHost
+from fleethealth.schemas.kinds import HARD, Kind
+from fleethealth.schemas.reports import MAX_REPORT_BYTES, Heartbeat, Profile, Signal, Tick
+from fleethealth.schemas.settings import Settings, ms
+from fleethealth.schemas.signals import Folder, signal_from, time_of
+from fleethealth.streams.scan.output import Output, fault_from
+from fleethealth.streams.scan.presence import MAX_CLOCK_STEP_MS, Roster, Watched
+from fleethealth.streams.scan.readings import bad_readings
+
+_QUIET_SIGNALS: dict[str, tuple[Kind, str | None]] = {
+    "silent": ("silent", None),
+    "dead": ("dead", "first"),
+    "long_dead": ("dead", "second"),
+}
+_read_hottest = HOTTEST.unpack_from
+
+
+class PartitionScanner:
+    def __init__(
+        self, partition: int, settings: Settings, inventory: Inventory, owns: Callable[[bytes], bool] = bool
+    ) -> None:
+        self.partition = partition
+        self.roster = Roster(settings.rules.silence)
+        self.warming_up = False  # reading heartbeats that a predecessor has dealt with
+        self._readings = settings.readings
+        self._overheat_celsius = settings.readings.overheat_celsius
+        self._inventory = inventory
+        self._owns = owns
+        self._folder = Folder(settings.rules)
+        self._prefix = codec.versions(Heartbeat)[-1].prefix
+        self._signals_ms = 0
+        self._output = Output()
+
+    def take_output(self) -> Output:
+        output, self._output = self._output, Output()
+        return output
+
+    def progress(self) -> Scanned:
+        return Scanned(self.partition, min(self._signals_ms, self.roster.append_ms), self.roster.steady_since_ms)
+
+    def reread(self, host: str) -> None:
+        """The host's inventory entry has changed, so its next heartbeat may mean something else."""
+        if watched := self.roster.hosts.get(host.encode()):
+            watched.summary = None
+
+    def on_signal_record(self, key: bytes | None, value: bytes | None, append_ms: int) -> None:
+        """Raises BadInput for a record that cannot be used."""
+        self._signals_ms = append_ms
+        if value and value.startswith(codec.MARKER):
+            record = codec.decode(_within_limit(value), Signal, Tick)
+        else:
+            record = signal_from(_json_fields(key, value))
+        if isinstance(record, Signal):
+            self.on_signal(record, append_ms)
+
+    def on_signal(self, signal: Signal, append_ms: int) -> None:
+        at_ms = time_of(signal, append_ms)
+        if (host := self._inventory.resolve(signal.host)) != signal.host:
+            signal = replace(signal, host=host)
+        if host not in self._inventory:
+            self._report(ReportedHost(host))
+        if signal.kind != "notice" and self._folder.admits(signal, at_ms):
+            self._emit(signal, at_ms, append_ms)
+
+    def on_heartbeat_record(self, key: bytes | None, value: bytes | None, append_ms: int) -> None:
+        """The hot path. Raises BadInput for a record that cannot be used."""
+        roster = self.roster
+        step_ms = append_ms - roster.append_ms
+        if 0 <= step_ms <= MAX_CLOCK_STEP_MS:
+            roster.clock_ms += step_ms
+            roster.append_ms = append_ms
+        else:
+            roster.advance(append_ms)
+        if roster.clock_ms >= roster.sweep_at_ms:
+            self._sweep()
+        watched = roster.hosts.get(key)  # type: ignore[arg-type]
+        if watched is not None and watched.presence == "alive":
+            # Even a heartbeat that cannot be read shows that its host is up.
+            watched.heard_clock_ms = roster.clock_ms
+            watched.heard_ms = append_ms
+            summary = watched.summary
+            if (
+                summary is not None
+                and value is not None
+                and value.startswith(summary, SUMMARY_AT)
+                and value.startswith(self._prefix)
+                and not _read_hottest(value, HOTTEST_AT)[0] >= self._overheat_celsius
+            ):
+                return
+        self._read_whole(key, value)
+
+    def _read_whole(self, key: bytes | None, value: bytes | None) -> None:
+        if value and value.startswith(codec.MARKER):
+            heartbeat = codec.decode(_within_limit(value), Heartbeat, Tick)
+        else:
+            heartbeat = heartbeat_from(_json_fields(key, value))
+        if not isinstance(heartbeat, Heartbeat):
+            return
+        host = self._inventory.resolve(heartbeat.host)
+        host_key = host.encode()
+        if host_key not in self.roster.hosts and not self._owns(host_key):
+            # Watched from two partitions, a host would look silent on one of them.
+            if not self.warming_up:
+                self._output.misplaced.append(replace(heartbeat, host=host))
+            return
+        watched = self._on_heartbeat(host, heartbeat)
+        is_settled = watched.presence == "alive" and not watched.bad_ms and watched.known_ms < self.roster.append_ms
+        watched.summary = (
+            summary_of(heartbeat, value) if is_settled and value and value.startswith(self._prefix) else None
+        )
+
+    def _on_heartbeat(self, host: str, heartbeat: Heartbeat) -> Watched:
+        roster, now_ms = self.roster, self.roster.append_ms
+        watched = roster.hosts.get(host.encode())
+        is_new = watched is None
+        if watched is None:
+            watched = roster.hosts[host.encode()] = Watched(host)
+        if now_ms <= watched.known_ms:
+            return watched
+        before, ecc_before = watched.presence, watched.ecc_errors
+        watched.presence = "goodbye" if heartbeat.goodbye else "alive"
+        watched.heard_clock_ms, watched.heard_ms = roster.clock_ms, now_ms
+        if heartbeat.running_jobs != watched.jobs:
+            watched.jobs_before, watched.jobs, watched.jobs_changed_ms = watched.jobs, heartbeat.running_jobs, now_ms
+        if not math.isnan(heartbeat.ecc_errors):
+            watched.ecc_errors = heartbeat.ecc_errors
+        self._note_profile(host, heartbeat)
+        if before in _QUIET_SIGNALS:
+            self._signal(watched, "heard", now_ms)
+        # Only a rise counts: the first value is the host's past, and a fall is a driver reload.
+        if watched.ecc_errors > ecc_before:
+            detail = f"uncorrectable ECC errors rose from {ecc_before:.0f} to {watched.ecc_errors:.0f}"
+            self._signal(watched, "memory_ecc", now_ms, detail=detail)
+        self._signal_bad_readings(watched, heartbeat)
+        ecc_changed = watched.ecc_errors != ecc_before and not math.isnan(watched.ecc_errors)
+        if is_new or before != watched.presence or ecc_changed:
+            self._output.liveness.append(roster.record_of(watched))
+        return watched
+
+    def _signal_bad_readings(self, watched: Watched, heartbeat: Heartbeat) -> None:
+        expected_gpus = self._inventory.profile(watched.host).gpu_count
+        bad = {} if heartbeat.goodbye else bad_readings(heartbeat, expected_gpus, self._readings)
+        now_ms, repeat_ms = self.roster.append_ms, ms(self._readings.repeat_seconds)
+        # A reading that comes and goes is not signalled more often than one that stays.
+        signalled = {kind: at for kind, at in (watched.bad_ms or {}).items() if kind in bad or now_ms - at < repeat_ms}
+        for kind, detail in bad.items():
+            at_ms = now_ms
+            if kind in signalled:
+                # Ports repeat at shared instants: hosts behind one dead switch then coincide, whenever each reports.
+                at_ms = now_ms - (now_ms if kind == "network" else now_ms - signalled[kind]) % repeat_ms
+                if at_ms <= signalled[kind]:
+                    continue
+            signalled[kind] = at_ms
+            if not self.warming_up:
+                self._signal(watched, kind, at_ms, detail=detail)
+        watched.bad_ms = signalled or None
+
+    def _note_profile(self, host: str, heartbeat: Heartbeat) -> None:
+        known = self._inventory.reported.get(host)
+        if self.warming_up or (heartbeat.profile is None and heartbeat.hardware_id is None and host in self._inventory):
+            return
+        said = ReportedHost(host, heartbeat.profile or (known.profile if known else Profile()), heartbeat.hardware_id)
+        if known is not None:
+            is_replaced = None not in (known.hardware_id, said.hardware_id) and known.hardware_id != said.hardware_id
+            replaced_ms = self.roster.append_ms if is_replaced else known.replaced_ms
+            said = replace(said, hardware_id=said.hardware_id or known.hardware_id, replaced_ms=replaced_ms)
+        if said != known:
+            self._report(said)
+
+    def _report(self, record: ReportedHost) -> None:
+        self._inventory.apply(record)
+        self._output.reported.append(record)
+
+    def _sweep(self) -> None:
+        if self.warming_up:
+            self.roster.catch_up()
+            return
+        for watched in self.roster.sweep():
+            kind, code = _QUIET_SIGNALS[watched.presence]
+            signal_id = f"{watched.presence}-{watched.heard_ms}"
+            self._emit(Signal(watched.host, kind, signal_id, code=code), self.roster.append_ms, self.roster.append_ms)
+            self._output.liveness.append(self.roster.record_of(watched))
+
+    def _signal(self, watched: Watched, kind: Kind, at_ms: int, detail: str | None = None) -> None:
+        self._emit(Signal(watched.host, kind, f"{kind}-{at_ms}", detail=detail), at_ms, self.roster.append_ms)
+
+    def _emit(self, signal: Signal, at_ms: int, seen_ms: int) -> None:
+        if signal.host in self._inventory.retired:
+            return
+        jobs: tuple[str, ...] = (signal.job,) if signal.job else ()
+        if not jobs and (signal.kind in HARD or signal.kind == "dead"):
+            watched = self.roster.hosts.get(signal.host.encode())
+            jobs = watched.jobs_at(at_ms) if watched else ()
+        fault = fault_from(signal, at_ms, seen_ms, jobs, self._inventory)
+        self._output.faults.setdefault(self._inventory.cluster(signal.host), []).append(fault)
+
+
+def _within_limit(value: bytes) -> bytes:
+    if len(value) > MAX_REPORT_BYTES:
+        raise BadInput(f"{len(value)} bytes is over the limit of {MAX_REPORT_BYTES}")
+    return value
+
+
+def _json_fields(key: bytes | None, value: bytes | None) -> dict[str, object]:
+    try:
+        fields = orjson.loads(_within_limit(value or b""))
+    except orjson.JSONDecodeError as error:
+        raise BadInput(f"neither Avro nor JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise BadInput("expected a JSON object")
+    if key and "host" not in fields:
+        fields["host"] = key.decode(errors="replace")
+    return fields
