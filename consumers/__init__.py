@@ -1,0 +1,1 @@
+"""From verdicts to repairs: the controller and its actuators."""

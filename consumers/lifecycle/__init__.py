@@ -1,0 +1,1 @@
+"""The decisions of the controller. No I/O and no clock: time comes with each call."""

@@ -1,0 +1,156 @@
+"""The controller's state, and the few ways in which it changes: a move, an event, a note for triage."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fleethealth.consumers.lifecycle.budget import BudgetUse
+from fleethealth.schemas.control import Checkpoint, Event, EventType, HostState, Incident, Rung, State
+from fleethealth.schemas.faults import HostNote, Note
+from fleethealth.schemas.inventory import Inventory, Retirement, memberships
+from fleethealth.schemas.settings import Settings
+
+AUTOMATION = "fleethealth"
+
+
+@dataclass
+class Changes:
+    """What must be committed together."""
+
+    events: list[Event] = field(default_factory=list)
+    hosts: dict[str, HostState] = field(default_factory=dict)
+    incidents: dict[str, Incident | None] = field(default_factory=dict)  # None once closed
+    retirements: list[Retirement] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+class Fleet:
+    def __init__(
+        self,
+        settings: Settings,
+        inventory: Inventory,
+        rungs_of: Callable[[str], Sequence[Rung]],
+        checkpoint: Checkpoint,
+        hosts: Iterable[HostState],
+        incidents: Iterable[Incident],
+    ) -> None:
+        self.settings = settings
+        self.inventory = inventory
+        self.rungs_of = rungs_of
+        self.epoch = checkpoint.epoch + 1
+        self.now_ms = checkpoint.now_ms
+        self.pauses = list(checkpoint.pauses)
+        self.limit_pages_ms = dict(checkpoint.limit_pages_ms)
+        self.hosts = {host.host: host for host in hosts}
+        self.budget = BudgetUse(settings.budget, inventory, self.hosts.values())
+        self.inherited_orders = {host.order.id for host in self.hosts.values() if host.order}
+        self.to_review = dict.fromkeys(self.hosts)
+        self.incidents: dict[str, Incident] = {}
+        self._correlated: dict[tuple[str, str | None, str], set[str]] = {}
+        self.changes = Changes()
+        for incident in incidents:
+            self.keep_incident(incident)
+        self.changes.incidents.clear()
+
+    def host(self, name: str, cluster: str | None = None) -> HostState:
+        if name not in self.hosts:
+            self.hosts[name] = HostState(name, cluster or self.inventory.cluster(name), since_ms=self.now_ms)
+        return self.hosts[name]
+
+    def save(self, host: HostState) -> None:
+        self.budget.track(host)
+        self.changes.hosts[host.host] = host
+
+    def touch(self, host: HostState) -> None:
+        """Saves the host and has its next step looked at."""
+        self.save(host)
+        self.to_review[host.host] = None
+
+    def review_all(self) -> None:
+        self.to_review.update(dict.fromkeys(self.hosts))
+
+    def move(self, host: HostState, to: State, reason: str, actor: str = AUTOMATION, rung: Rung | None = None) -> None:
+        before = host.state
+        host.state, host.since_ms, host.version = to, self.now_ms, host.version + 1
+        self.touch(host)
+        self.tell_of(host, "transition", reason, actor=actor, from_state=before, to_state=to, action=rung)
+
+    def tell(self, event_type: EventType, subject: str, reason: str, **fields: Any) -> None:
+        self.changes.events.append(Event(self.now_ms, event_type, subject, reason, epoch=self.epoch, **fields))
+
+    def tell_of(self, host: HostState, event_type: EventType, reason: str, **fields: Any) -> None:
+        self.tell(event_type, host.host, reason, cluster=host.cluster, version=host.version, **fields)
+
+    def page_once(self, host: HostState, reason: str) -> None:
+        if not host.paged and not self.in_maintenance(host):
+            host.paged = True
+            self.save(host)
+            self.tell_of(host, "page", reason)
+
+    def wait(self, host: HostState, obstacle: str, *, blocked: bool) -> None:
+        """A host is blocked by a limit or by old evidence, and pages in the end. It is held by someone's decision."""
+        if host.waiting_for == obstacle:
+            return
+        if host.blocked_since_ms is None or not blocked:
+            self.tell_of(host, "blocked" if blocked else "held", obstacle)
+            host.blocked_since_ms = self.now_ms if blocked else None
+        host.waiting_for = obstacle
+        self.save(host)
+
+    def stop_waiting(self, host: HostState) -> None:
+        if host.waiting_since_ms is not None or host.waiting_for is not None:
+            host.waiting_since_ms = host.waiting_for = host.blocked_since_ms = None
+            host.paged = False
+            self.save(host)
+
+    def clear_evidence(self, host: HostState) -> None:
+        host.cleared_ms = self.now_ms
+        host.standing = tuple(verdict for verdict in host.standing if verdict.oldest_ms >= self.now_ms)
+        self.changes.notes.append(HostNote(host.cluster, host.host, "cleared", self.now_ms))
+        self.touch(host)
+
+    def set_retired(self, host: HostState, retired: bool) -> None:
+        record = Retirement(host.host, retired)
+        self.inventory.apply(record)
+        self.changes.retirements.append(record)
+
+    def keep_incident(self, incident: Incident) -> None:
+        blame = incident.blame
+        self.incidents[blame.id] = self.changes.incidents[blame.id] = incident
+        if blame.effect == "pause":
+            self._correlated.setdefault((blame.cluster, blame.group_kind, blame.subject), set()).add(blame.id)
+
+    def drop_incident(self, incident: Incident) -> None:
+        blame = incident.blame
+        del self.incidents[blame.id]
+        self.changes.incidents[blame.id] = None
+        self._correlated.get((blame.cluster, blame.group_kind, blame.subject), set()).discard(blame.id)
+
+    def in_maintenance(self, host: HostState) -> bool:
+        return self.now_ms < host.maintenance_until_ms
+
+    def full_stop(self, host: HostState) -> str | None:
+        """Why automation may not so much as cordon this host."""
+        if self.in_maintenance(host):
+            return "it is in maintenance"
+        return next((f"{pause.actor} paused all automation" for pause in self.pauses if pause.name is None), None)
+
+    def group_pause(self, host: HostState) -> str | None:
+        """Why automation may cordon this host and do no more."""
+        if not self.pauses:
+            return None
+        for kind, name in memberships(self.inventory.profile(host.host)):
+            for pause in self.pauses:
+                if pause.name == name and pause.group_kind in (None, kind) and pause.cluster in (None, host.cluster):
+                    return f"{pause.actor} paused {kind} {name}"
+        return None
+
+    def correlation(self, host: HostState) -> str | None:
+        """Why this host may not begin to drain."""
+        for kind, name in memberships(self.inventory.profile(host.host)):
+            if self._correlated.get((host.cluster, kind, name)):
+                return f"faults are correlated with {kind} {name}, which waits for a person to resume it"
+        return None

@@ -1,0 +1,175 @@
+"""The controller's decisions. Take in records with the `on_` methods, then `settle` once and commit what it returns.
+
+Nothing starts before `settle`, so a backlog in which a verdict is followed by its withdrawal starts nothing.
+"""
+
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from fleethealth.consumers.lifecycle import commands, incidents, repair, standing
+from fleethealth.consumers.lifecycle.admission import Admission
+from fleethealth.consumers.lifecycle.fleet import Changes, Fleet
+from fleethealth.consumers.lifecycle.repair import Outcome
+from fleethealth.schemas.control import Applied, Checkpoint, Command, HostState, Incident, Rung
+from fleethealth.schemas.inventory import Inventory, InventoryRecord, Retirement
+from fleethealth.schemas.settings import Settings
+from fleethealth.schemas.verdicts import Finding, IncidentChange, Origin, Verdict
+
+_FIRST_START = Checkpoint()
+
+
+class Sighting(NamedTuple):
+    """How the scheduler sees a silent host."""
+
+    host: str
+    view: Literal["up", "down"] | None
+
+
+class Lifecycle:
+    def __init__(
+        self,
+        settings: Settings,
+        inventory: Inventory,
+        rungs_of: Callable[[str], Sequence[Rung]],
+        checkpoint: Checkpoint = _FIRST_START,
+        hosts: Iterable[HostState] = (),
+        open_incidents: Iterable[Incident] = (),
+    ) -> None:
+        """Carries on from committed state, in the epoch after the checkpoint's."""
+        self.fleet = Fleet(settings, inventory, rungs_of, checkpoint, hosts, open_incidents)
+        self._admission = Admission(self.fleet)
+        self._applied = {mark.partition: (mark.offset, mark.at_ms, set(mark.indexes)) for mark in checkpoint.applied}
+        self._timers: list[tuple[int, str]] = []
+        self._due_ms: dict[str, int] = {}
+        self._relisted = dict.fromkeys(
+            [*self.fleet.hosts, *(h for h, r in inventory.reported.items() if r.replaced_ms)]
+        )
+
+    def advance(self, now_ms: int) -> None:
+        self.fleet.now_ms = max(self.fleet.now_ms, now_ms)
+
+    def on_finding(self, finding: Finding) -> None:
+        if self._is_repeat(finding.origin):
+            return
+        fleet, blame = self.fleet, finding.blame
+        if isinstance(finding, IncidentChange):
+            if not blame.shadow:
+                incidents.on_change(fleet, finding)
+        elif isinstance(finding, Verdict):
+            fields = {"blame": blame, "evidence": finding.evidence, "host_count": finding.host_count}
+            fleet.tell("verdict", blame.subject, finding.reason, cluster=blame.cluster, **fields)
+            if not blame.shadow and blame.blames == "machine":
+                standing.add(fleet, finding)
+            elif not blame.shadow and blame.effect != "none":
+                incidents.open_incident(fleet, blame, finding.host_count, finding.reason)
+        else:
+            fleet.tell("withdrawal", blame.subject, finding.reason, cluster=blame.cluster, blame=blame)
+            if blame.blames != "machine":
+                incidents.close_incident(fleet, blame.id, finding.reason)
+            elif blame.subject in fleet.hosts:
+                standing.withdraw(fleet, fleet.hosts[blame.subject], blame.id)
+
+    def on_command(self, command: Command, append_ms: int) -> None:
+        commands.apply(self.fleet, command, append_ms)
+
+    def on_report(self, report: Outcome | Sighting) -> None:
+        host = self.fleet.hosts.get(report.host)
+        if host is None:
+            return
+        if isinstance(report, Outcome):
+            repair.on_outcome(self.fleet, host, report)
+        elif host.scheduler_sees != report.view and any(verdict.rule == "silence" for verdict in host.standing):
+            host.scheduler_sees = report.view
+            self.fleet.touch(host)
+
+    def on_inventory(self, record: InventoryRecord) -> None:
+        if not isinstance(record, Retirement):  # those are this controller's own, and already applied
+            self.fleet.inventory.apply(record)
+            self._relisted[record.host] = None
+
+    def settle(self) -> Changes:
+        fleet = self.fleet
+        self._follow_inventory()
+        while self._timers and self._timers[0][0] <= fleet.now_ms:
+            due_ms, name = heapq.heappop(self._timers)
+            if self._due_ms.get(name) == due_ms:
+                del self._due_ms[name]
+                fleet.to_review[name] = None
+        self._review_hosts()
+        while self._admission.admit_one():
+            self._review_hosts()
+        self._admission.report_blocked()
+        self._review_hosts()
+        changes, fleet.changes = fleet.changes, Changes()
+        return changes
+
+    def next_due_ms(self) -> int | None:
+        """When something may happen with no new record."""
+        while self._timers and self._due_ms.get(self._timers[0][1]) != self._timers[0][0]:
+            heapq.heappop(self._timers)
+        times_ms = (self._timers[0][0] if self._timers else None, self._admission.next_room_ms())
+        return min((at_ms for at_ms in times_ms if at_ms is not None), default=None)
+
+    def checkpoint(self) -> Checkpoint:
+        fleet = self.fleet
+        applied = (Applied(p, offset, at_ms, tuple(sorted(seen))) for p, (offset, at_ms, seen) in self._applied.items())
+        return Checkpoint(
+            epoch=fleet.epoch,
+            now_ms=fleet.now_ms,
+            applied=tuple(applied),
+            pauses=tuple(fleet.pauses),
+            limit_pages_ms=dict(fleet.limit_pages_ms),
+        )
+
+    def _is_repeat(self, origin: Origin) -> bool:
+        """Triage has the broker take all of one record's findings before it reads the next, so older means seen."""
+        offset, at_ms, seen = self._applied.get(origin.partition, (-1, -1, set()))
+        # The time is compared too, so that a `faults` topic that starts again from offset 0 is not ignored.
+        if origin.offset > offset or origin.at_ms > at_ms:
+            self._applied[origin.partition] = (origin.offset, origin.at_ms, {origin.index})
+            return False
+        if origin.offset < offset or origin.index in seen:
+            return True
+        seen.add(origin.index)
+        return False
+
+    def _follow_inventory(self) -> None:
+        fleet, inventory = self.fleet, self.fleet.inventory
+        for name in self._relisted:
+            host, reported = fleet.hosts.get(name), inventory.reported.get(name)
+            if host and name in inventory:
+                fleet.to_review[name] = None
+                if host.cluster != inventory.cluster(name):
+                    host.cluster = inventory.cluster(name)
+                    fleet.save(host)
+            if reported and reported.replaced_ms > (host.replaced_ms if host else 0):
+                commands.renew(fleet, fleet.host(name), reported.replaced_ms, "it reports new hardware")
+        self._relisted.clear()
+
+    def _review_hosts(self) -> None:
+        fleet = self.fleet
+        while fleet.to_review:
+            names, fleet.to_review = fleet.to_review, {}
+            for name in names:
+                host = fleet.hosts[name]
+                standing.expire(fleet, host)
+                if host.state in ("draining", "remediating", "validating"):
+                    repair.review(fleet, host)
+                self._admission.review(host)
+                self._set_timer(host)
+
+    def _set_timer(self, host: HostState) -> None:
+        times_ms = (
+            *(standing.expiry_ms(self.fleet, host, verdict) for verdict in host.standing),
+            host.order.deadline_ms if host.order else None,
+            host.passes_ms,
+            host.maintenance_until_ms,
+            self._admission.page_due_ms(host),
+        )
+        due_ms = min((at_ms for at_ms in times_ms if at_ms is not None and at_ms > self.fleet.now_ms), default=None)
+        if due_ms is None:
+            self._due_ms.pop(host.host, None)
+        elif self._due_ms.get(host.host) != due_ms:
+            self._due_ms[host.host] = due_ms
+            heapq.heappush(self._timers, (due_ms, host.host))

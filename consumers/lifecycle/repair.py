@@ -1,0 +1,209 @@
+"""A host out of service: drain, a rung of the ladder, burn-in, and then back to work, up a rung, or quarantine."""
+
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from fleethealth.consumers.lifecycle import standing
+from fleethealth.consumers.lifecycle.fleet import AUTOMATION, Fleet
+from fleethealth.schemas.control import LADDER, Action, HostState, Order, Rung, Urgency
+from fleethealth.schemas.settings import ms
+
+_URGENCIES: tuple[Urgency, ...] = ("wait", "checkpoint", "now")
+
+
+class Outcome(NamedTuple):
+    """An actuator's word on an order. A drain that `failed` is refused for now, and goes on."""
+
+    host: str
+    order_id: str
+    result: Literal["began", "done", "failed"]
+    detail: str = ""
+
+
+def begin_drain(fleet: Fleet, host: HostState, reason: str, actor: str = AUTOMATION) -> None:
+    fleet.stop_waiting(host)
+    host.rung = host.failure = host.passes_ms = None
+    fleet.move(host, "draining", reason, actor)
+    _plan(fleet, host)
+    _order_drain(fleet, host, _urgency(host))
+
+
+def begin_validation(fleet: Fleet, host: HostState, reason: str, actor: str = AUTOMATION) -> None:
+    host.order = host.failure = host.passes_ms = None
+    host.paged = False
+    fleet.move(host, "validating", reason, actor)
+
+
+def abandon(fleet: Fleet, host: HostState) -> None:
+    """Cancels every pending step."""
+    host.order = host.rung = host.failure = host.passes_ms = host.drained_by = None
+    host.paged = False
+    fleet.stop_waiting(host)
+    fleet.touch(host)
+
+
+def on_outcome(fleet: Fleet, host: HostState, outcome: Outcome) -> None:
+    order = host.order
+    if order is None or order.id != outcome.order_id:
+        return
+    detail = f": {outcome.detail}" if outcome.detail else ""
+    if outcome.result == "began":
+        host.order = replace(order, began=True)
+        fleet.save(host)
+    elif order.action == "drain" and outcome.result == "failed":
+        fleet.page_once(host, f"its drain is refused{detail}")
+    else:
+        _end_order(fleet, host, order, f"{_label(order)} failed{detail}" if outcome.result == "failed" else None)
+
+
+def review(fleet: Fleet, host: HostState) -> None:
+    if host.state == "draining":
+        _plan(fleet, host)
+    if host.state == "validating" and host.failure is None and (host.standing or host.doomed):
+        host.order = host.passes_ms = None
+        host.failure = host.doomed or f"a new fault came during validation ({standing.reason(host)})"
+        fleet.save(host)
+    if host.order is not None:
+        _watch_order(fleet, host, host.order)
+    if host.order is None:
+        _take_next_step(fleet, host)
+
+
+def _watch_order(fleet: Fleet, host: HostState, order: Order) -> None:
+    overdue = order.deadline_ms <= fleet.now_ms
+    if order.urgency is not None:
+        urgency = _urgency(host)
+        if overdue and urgency == "wait":
+            urgency = "checkpoint"
+        if _URGENCIES.index(urgency) <= _URGENCIES.index(order.urgency):
+            if overdue:
+                fleet.page_once(host, "its drain is past its deadline, and goes on")
+        elif not _frozen(fleet, host, order.action):
+            _order_drain(fleet, host, urgency)
+    elif overdue and order.id in fleet.inherited_orders and not order.began and not order.is_retry:
+        if not _frozen(fleet, host, order.action):
+            _order(
+                fleet, host, order.action, "an earlier controller's order shows no sign of having begun", is_retry=True
+            )
+    elif overdue:
+        _end_order(fleet, host, order, f"{_label(order)} gave no result by its deadline")
+
+
+def _end_order(fleet: Fleet, host: HostState, order: Order, failure: str | None) -> None:
+    host.order, host.failure, host.paged = None, failure, False
+    if order.action in LADDER:
+        fleet.clear_evidence(host)
+    elif order.action == "burn_in" and failure is None:
+        host.passes_ms = fleet.now_ms + ms(fleet.settings.repair.hold_seconds)
+    fleet.touch(host)
+
+
+def _take_next_step(fleet: Fleet, host: HostState) -> None:
+    if host.passes_ms is not None:
+        if host.passes_ms <= fleet.now_ms:
+            _return_to_service(fleet, host)
+        return
+    needs_rung = host.failure is not None or host.doomed is not None or (host.state == "draining" and host.rung)
+    if obstacle := _frozen(fleet, host, "reboot" if needs_rung else "burn_in"):
+        fleet.wait(host, obstacle, blocked=False)
+        return
+    fleet.stop_waiting(host)
+    if needs_rung:
+        _start_rung(fleet, host)
+    elif host.state == "validating":
+        _order(fleet, host, "burn_in", "a host returns only after a test under load")
+    else:
+        begin_validation(fleet, host, f"{host.rung} is done" if host.rung else "new hardware needs only a burn-in")
+
+
+def _frozen(fleet: Fleet, host: HostState, action: Action) -> str | None:
+    if fleet.settings.mode_of(host.cluster) == "observe":
+        return "the mode is observe"
+    if host.drained_by is not None:
+        return None
+    if action == "burn_in":  # a pause does not delay a return to service
+        return "it is in maintenance" if fleet.in_maintenance(host) else None
+    if host.cordoned_by is not None:
+        return f"{host.cordoned_by} cordoned it"
+    return fleet.full_stop(host) or fleet.group_pause(host)
+
+
+def _start_rung(fleet: Fleet, host: HostState) -> None:
+    tried = LADDER.index(host.rung) if host.rung else -1
+    lowest = tried if host.failure is None else max(tried + 1, _lowest_useful(host))
+    rung = next((rung for rung in LADDER[lowest:] if rung in fleet.rungs_of(host.host)), None)
+    reason, host.failure = host.failure, None
+    if host.doomed or rung is None:
+        reason = host.doomed or (f"{reason}, and no rung is left" if reason else "it can do no rung that would help")
+        host.drained_by = None
+        fleet.move(host, "quarantined", reason)
+        fleet.tell_of(host, "ticket", reason, action=host.rung)
+    else:
+        host.rung = rung
+        fleet.move(host, "remediating", reason or "its jobs are gone", rung=rung)
+        _order(fleet, host, rung, reason or "the lowest rung that may help")
+
+
+def _lowest_useful(host: HostState) -> int:
+    return int(any(verdict.kind in standing.NEEDS_REBOOT for verdict in standing.condemning(host)))
+
+
+def _plan(fleet: Fleet, host: HostState) -> None:
+    """Picks the first rung. Verdicts that come during the drain can raise it, and withdrawals do not lower it."""
+    faults = [verdict for verdict in standing.condemning(host) if verdict.rule != standing.NEW_HARDWARE]
+    if not faults and (host.rung or host.drained_by is None):
+        return
+    index = max(_lowest_useful(host), LADDER.index(host.rung) if host.rung else 0)
+    history_ms = ms(fleet.settings.repair.history_seconds)
+    if host.passed_rung and any(verdict.arrived_ms - host.passed_ms <= history_ms for verdict in faults):
+        index = max(index, LADDER.index(host.passed_rung) + 1)
+    rung: Rung = LADDER[min(index, len(LADDER) - 1)]
+    doomed = host.doomed or (f"it failed again soon after a {rung}" if index == len(LADDER) else None)
+    if (rung, doomed) != (host.rung, host.doomed):
+        host.rung, host.doomed = rung, doomed
+        fleet.save(host)
+
+
+def _urgency(host: HostState) -> Urgency:
+    if any(verdict.kind in ("dead", "memory_ecc") for verdict in standing.condemning(host)):
+        return "now"
+    return "checkpoint" if standing.is_hard(host) else "wait"
+
+
+def _order_drain(fleet: Fleet, host: HostState, urgency: Urgency) -> None:
+    repair = fleet.settings.repair
+    seconds, reason = {
+        "now": (repair.evict_seconds, "jobs are removed at once, since a checkpoint could not be trusted"),
+        "checkpoint": (repair.checkpoint_seconds + repair.evict_seconds, "jobs are asked to checkpoint, then removed"),
+        "wait": (repair.drain_wait_seconds, "jobs may run to their end"),
+    }[urgency]
+    _give(fleet, host, Order("", host.host, "drain", host.since_ms, fleet.now_ms + ms(seconds), urgency), reason)
+
+
+def _order(fleet: Fleet, host: HostState, action: Action, reason: str, *, is_retry: bool = False) -> None:
+    repair = fleet.settings.repair
+    deadline_ms = fleet.now_ms + ms(repair.burn_in_deadline_seconds if action == "burn_in" else repair.action_seconds)
+    _give(fleet, host, Order("", host.host, action, fleet.now_ms, deadline_ms, None, host.burn_ins, is_retry), reason)
+    host.burn_ins += action == "burn_in"
+
+
+def _give(fleet: Fleet, host: HostState, order: Order, reason: str) -> None:
+    host.orders_given += 1
+    host.order = replace(order, id=f"{host.host}/{host.orders_given}")
+    fleet.save(host)
+    fleet.tell_of(host, "order", reason, action=order.action, ref=host.order.id)
+
+
+def _return_to_service(fleet: Fleet, host: HostState) -> None:
+    if host.rung is not None:
+        host.passed_rung, host.passed_ms = host.rung, fleet.now_ms
+    abandon(fleet, host)
+    if host.cordoned_by is None:
+        fleet.move(host, "healthy", "it passed its burn-in")
+    else:
+        fleet.move(host, "cordoned", f"it passed its burn-in, and the cordon of {host.cordoned_by} stays")
+
+
+def _label(order: Order) -> str:
+    return "the burn-in" if order.action == "burn_in" else order.action
