@@ -1,0 +1,5 @@
+import sys
+
+from fleethealth.cli import main
+
+sys.exit(main())

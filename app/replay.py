@@ -1,0 +1,81 @@
+"""The scanner, the rules and the lifecycle in virtual time, with no broker."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+import msgspec
+
+from fleethealth.consumers.actuators import Dispatcher, SimulatedActuator
+from fleethealth.consumers.lifecycle.lifecycle import Lifecycle
+from fleethealth.schemas.control import Command, Event
+from fleethealth.schemas.faults import Faults, FaultsRecord, Progress, RuleChange, Scanned
+from fleethealth.schemas.inventory import Inventory, InventoryRecord
+from fleethealth.schemas.reports import Signal
+from fleethealth.schemas.settings import Settings, ms
+from fleethealth.streams.rules.triage import Triage
+from fleethealth.streams.scan.partition import PartitionScanner
+
+
+class VirtualPipeline:
+    """Every record arrives the moment that it is sent, and time jumps from one deadline to the next."""
+
+    def __init__(self, settings: Settings, hosts: Iterable[InventoryRecord] = ()) -> None:
+        inventory = Inventory(hosts)
+        self.now_ms = 0
+        self._scanner = PartitionScanner(0, settings, inventory)
+        self._triage = Triage()
+        self._offset = 0
+        self._actuator = SimulatedActuator(settings.simulation)
+        self._dispatcher = Dispatcher(self._actuator, settings)
+        self.lifecycle = Lifecycle(settings, inventory, self._actuator.rungs)
+        self._append(RuleChange(msgspec.json.encode(settings.rules).decode()))
+
+    def run_until(self, end_ms: int | None = None) -> Iterator[Event]:
+        """Plays the deadlines before `end_ms`; with none, until nothing more can happen by itself."""
+        while (due_ms := self._next_due_ms()) is not None and (end_ms is None or due_ms < end_ms):
+            yield from self.step(due_ms)
+
+    def step(self, at_ms: int, inputs: Iterable[Signal | Command] = ()) -> list[Event]:
+        """One instant. Inputs that share it are all known before anything is decided."""
+        self.now_ms = now_ms = max(self.now_ms, at_ms)
+        self.lifecycle.advance(now_ms)
+        for outcome in self._actuator.poll(now_ms):
+            self.lifecycle.on_report(outcome)
+        for item in inputs:
+            if isinstance(item, Command):
+                self.lifecycle.on_command(item, now_ms)
+            else:
+                self._scanner.on_signal(item, now_ms)
+        for cluster, faults in self._scanner.take_output().faults.items():
+            self._append(Faults(cluster, tuple(faults)))
+        if (due_ms := self._triage.next_due_ms()) is not None and due_ms <= now_ms:
+            self._append(Progress(1, (Scanned(0, now_ms, 0),)))
+        changes = self.lifecycle.settle()
+        self._dispatcher.follow(changes.hosts.values())
+        for note in changes.notes:
+            self._append(note)
+        return changes.events
+
+    def _append(self, record: FaultsRecord) -> None:
+        self._offset += 1
+        for finding in self._triage.apply(record, self._offset, self.now_ms).findings:
+            self.lifecycle.on_finding(finding)
+
+    def _next_due_ms(self) -> int | None:
+        if self.lifecycle.fleet.changes:  # a note has brought a finding
+            return self.now_ms
+        times_ms = (self._triage.next_due_ms(), self.lifecycle.next_due_ms(), self._actuator.next_due_ms())
+        return min((at_ms for at_ms in times_ms if at_ms is not None), default=None)
+
+
+def replay(signals: Iterable[Signal], hosts: Iterable[InventoryRecord], settings: Settings) -> Iterator[Event]:
+    """The events that these signals lead to. Each signal needs a `ts`; their order does not matter."""
+
+    def time_ms(signal: Signal) -> int:
+        return ms(signal.ts or 0)
+
+    pipeline = VirtualPipeline(settings, hosts)
+    for at_ms, together in groupby(sorted(signals, key=time_ms), key=time_ms):
+        yield from pipeline.run_until(at_ms)
+        yield from pipeline.step(at_ms, together)
+    yield from pipeline.run_until()

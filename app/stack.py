@@ -1,0 +1,163 @@
+"""Every role on one machine, with a local Kafka if none is given: what `up` and `demo` run."""
+
+import fcntl
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from confluent_kafka import KafkaException
+from msgspec.structs import replace
+
+from fleethealth.infra import kafka
+from fleethealth.infra.admin import Admin
+from fleethealth.infra.broker import LocalBroker
+from fleethealth.infra.inventory_topic import InventoryUpdate, update_inventory
+from fleethealth.infra.processes import Child, stop_all
+from fleethealth.schemas import codec
+from fleethealth.schemas.control import Event
+from fleethealth.schemas.errors import BadInput, Unavailable
+from fleethealth.schemas.inventory import ListedHost
+from fleethealth.schemas.settings import Settings
+from fleethealth.schemas.settings_file import VARIABLE_PREFIX
+
+ROLES = ("scanner", "triage", "controller")
+FORMAT_FILE = "fleethealth-format"
+_FORMAT = "1"
+_READY_SECONDS = 180
+_STEADY_SECONDS = 30  # a role that has lived this long is restarted at once
+_LONGEST_BACKOFF_SECONDS = 15
+
+
+def role_process(role: str, settings: Settings, folder: Path, name: str | None = None) -> Child:
+    """One role as a child process, under exactly these settings."""
+    name = name or role
+    file = folder / "run" / f"{name}.json"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(msgspec.json.encode(settings))
+    environ = {key: value for key, value in os.environ.items() if not key.startswith(VARIABLE_PREFIX)}
+    # -P keeps a folder named fleethealth in the working directory from shadowing the package.
+    argv = [sys.executable, "-P", "-m", "fleethealth", role, "--config", str(file)]
+    return Child(name, argv, folder / "logs" / f"{name}.log", environ)
+
+
+class Stack:
+    def __init__(
+        self,
+        settings: Settings,
+        folder: Path,
+        tell: Callable[[str], None],
+        *,
+        kafka_port: int | None,
+        short_lived: bool = False,
+    ) -> None:
+        """With a `kafka_port`, which may be 0 for any, it runs a broker of its own."""
+        self.settings = settings
+        self.children: list[Child] = []
+        self.inventory_update: InventoryUpdate | None = None
+        self._folder, self._tell = folder, tell
+        self._kafka_port, self._short_lived = kafka_port, short_lived
+        self._cleanup = ExitStack()
+        self._started_at: dict[str, float] = {}
+        self._backoff_seconds: dict[str, float] = {}
+        self._restart_at: dict[str, float] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def start(self, hosts: list[ListedHost], stop: threading.Event) -> None:
+        """Returns once records flow through every role, or `stop` is set."""
+        self._claim_folder()
+        if self._kafka_port is not None:
+            log = self._folder / "logs" / "kafka.log"
+            broker = LocalBroker(self._folder / "kafka", self._kafka_port, short_lived=self._short_lived, log=log)
+            self._tell(f"Starting Apache Kafka on {broker.bootstrap}")
+            self._cleanup.callback(broker.stop)
+            broker.start()
+            self.settings = replace(self.settings, bootstrap=broker.bootstrap)
+            self.children.append(broker.process)
+        admin = Admin(self.settings)
+        admin.create_topics()
+        if hosts:
+            self.inventory_update = update_inventory(self.settings, hosts)
+        events = kafka.Reader.of(self.settings, admin.topics.events, start=admin.end_offsets(admin.topics.events)[0])
+        self._events = self._cleanup.enter_context(events)
+        faults_before = admin.end_offsets(admin.topics.faults)
+        roles = [role_process(role, self.settings, self._folder) for role in ROLES]
+        self._cleanup.callback(stop_all, roles)
+        self._tell(f"Starting the {', '.join(ROLES[:-1])} and {ROLES[-1]}")
+        for role in roles:
+            role.start()
+        self.children += roles
+        self._started_at = dict.fromkeys((child.name for child in self.children), time.monotonic())
+        self._wait_until_ready(admin, faults_before, stop)
+
+    def events(self, wait_seconds: float) -> Iterator[Event]:
+        """The events committed since the last call. Also restarts whatever has died."""
+        self._restart_the_dead()
+        for message in self._events.poll(wait_seconds):
+            try:
+                yield codec.decode(message.value(), Event)
+            except BadInput as error:
+                self._tell(f"An event at offset {message.offset()} cannot be read: {error}")
+
+    def _claim_folder(self) -> None:
+        marker = self._folder / FORMAT_FILE
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            file = self._cleanup.enter_context(marker.open("a+"))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Unavailable(f"another `fleethealth up` is using {self._folder}") from None
+        except OSError as error:
+            raise BadInput(f"cannot use {self._folder} as the data folder: {error.strerror}") from None
+        found = marker.read_text(errors="replace").strip()
+        if not found:
+            print(_FORMAT, file=file, flush=True)
+        elif found != _FORMAT:
+            raise BadInput(f"{self._folder} has format {found[:20]!r}, and this release reads format {_FORMAT}")
+
+    def _wait_until_ready(self, admin: Admin, faults_before: list[int], stop: threading.Event) -> None:
+        """Triage commits past the old end of `faults` only if a scanner is ticking too."""
+        topics, deadline = admin.topics, time.monotonic() + _READY_SECONDS
+        epochs_before = admin.end_offsets(topics.checkpoints)
+        while not stop.wait(0.2):
+            self._restart_the_dead()
+            for child in self.children:
+                if self._backoff_seconds.get(child.name, 0) > 1:  # its third death in a row
+                    raise Unavailable(f"{child.name} does not start: {child.last_words()}")
+            try:
+                triaged = admin.committed_offsets(topics.group("triage"), topics.faults)
+                is_led = admin.end_offsets(topics.checkpoints) > epochs_before
+                if is_led and all(now > before for now, before in zip(triaged, faults_before, strict=True)):
+                    return
+            except KafkaException:  # a broker that has just started has no group coordinator yet
+                pass
+            if time.monotonic() > deadline:
+                raise Unavailable(f"the roles were not ready in {_READY_SECONDS} s; see {self._folder / 'logs'}")
+
+    def _restart_the_dead(self) -> None:
+        now = time.monotonic()
+        for child in self.children:
+            name = child.name
+            if child.running:
+                continue
+            if name not in self._restart_at:
+                was_steady = now - self._started_at[name] > _STEADY_SECONDS or name not in self._backoff_seconds
+                backoff = 0 if was_steady else min(2 * self._backoff_seconds[name] + 1, _LONGEST_BACKOFF_SECONDS)
+                self._backoff_seconds[name], self._restart_at[name] = backoff, now + backoff
+                status = child.exit_status or 0
+                how = f"was killed by signal {-status}" if status < 0 else f"exited ({child.last_words()})"
+                self._tell(f"{name} {how}; restarting it")
+            if now >= self._restart_at[name]:
+                del self._restart_at[name]
+                self._started_at[name] = now
+                child.start()

@@ -1,0 +1,156 @@
+"""Events as lines for people, and as JSON for programs."""
+
+import os
+import re
+import sys
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from fleethealth.schemas.control import OUT_OF_SERVICE, Event
+from fleethealth.schemas.wording import counted, listed
+
+_REAL_DATES_FROM_MS = 631_152_000_000  # 1990; anything earlier is a scenario's own clock
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_HOST_EVENTS = ("transition", "blocked", "held", "order", "ticket")
+_RED, _GREEN, _YELLOW, _CYAN, _DIM = "31", "32", "33", "36", "2"
+_STATE_COLOURS = {"healthy": _GREEN, "quarantined": _RED, "retired": _DIM}
+
+
+def seconds(at_ms: int) -> int | float:
+    return at_ms / 1000 if at_ms % 1000 else at_ms // 1000
+
+
+def as_json(event: Event) -> dict[str, Any]:
+    fields: dict[str, Any] = {"ts": seconds(event.at_ms), "type": event.type}
+    if blame := event.blame:
+        fields |= {"rule": blame.rule, "blames": blame.blames, "subject": event.subject, "id": blame.id}
+        fields |= {"effect": blame.effect, "group": blame.group_kind, "shadow": blame.shadow or None}
+    else:
+        fields["host" if event.type in _HOST_EVENTS or event.version is not None else "subject"] = event.subject
+    fields |= {"from": event.from_state, "to": event.to_state, "action": event.action, "reason": event.reason}
+    fields |= {"cluster": event.cluster, "version": event.version, "actor": event.actor, "epoch": event.epoch}
+    fields |= {"ref": event.ref, "refused": event.refused or None, "host_count": event.host_count}
+    evidence = (msgspec.structs.asdict(item) for item in event.evidence)
+    fields["evidence"] = [_present({"ts": seconds(item.pop("at_ms"))} | item) for item in evidence] or None
+    return _present(fields)
+
+
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def printable(text: str) -> str:
+    """Hosts' and people's text must not be able to steer a terminal."""
+    return _CONTROL_CHARACTERS.sub(" ", text)
+
+
+def clock(at_ms: int) -> str:
+    if at_ms >= _REAL_DATES_FROM_MS:
+        return datetime.fromtimestamp(at_ms // 1000, UTC).strftime("%Y-%m-%d %H:%M:%SZ")
+    days, rest = divmod(at_ms // 1000, 86_400)
+    return (f"{days}d " if days else "") + f"{rest // 3600}:{rest // 60 % 60:02}:{rest % 60:02}"
+
+
+class Timeline:
+    """Turns events into lines, and keeps the tally for a summary."""
+
+    def __init__(self, subject_width: int = 12) -> None:
+        self._subject_width = min(subject_width, 28)
+        self._coloured = sys.stdout.isatty() and "NO_COLOR" not in os.environ
+        self._verdicts: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
+        self._drained: dict[str, None] = {}
+        self._states: dict[str, str] = {}
+        self._out_now = self._out_at_most = 0
+
+    def line(self, event: Event, at_ms: int | None = None) -> str | None:
+        """None for an event that would only repeat its neighbour."""
+        self._tally(event)
+        described = _describe(event)
+        return described and self.say(event.at_ms if at_ms is None else at_ms, event.subject, *described)
+
+    def say(self, at_ms: int, subject: str, headline: str, text: str, colour: str = _DIM) -> str:
+        subject = printable(subject).ljust(self._subject_width)
+        headline = self._paint(printable(headline).ljust(16), colour)
+        return f"{self._paint(clock(at_ms).rjust(8), _DIM)}  {subject}  {headline}  {printable(text)}".rstrip()
+
+    def summary(self) -> str:
+        by_rule = ", ".join(f"{count:,} {rule}" for rule, count in self._verdicts.most_common())
+        counts = self._counts
+        rows = {
+            "Verdicts": (by_rule or "none") + (f"; {counts['withdrawal']:,} withdrawn" if counts["withdrawal"] else ""),
+            "Drained": f"{counted(len(self._drained), 'host')}, at most {self._out_at_most:,} at a time"
+            if self._drained
+            else "no host",
+            "Returned": counts["returned"] and f"{counted(counts['returned'], 'repair')} passed a burn-in",
+            "Blocked": counts["blocked"] and f"{counted(counts['blocked'], 'wait')} for room or for fresh evidence",
+            "Pages": counts["page"] and f"{counts['page']:,}",
+        }
+        left: dict[str, list[str]] = {}
+        for host, state in self._states.items():
+            if state != "healthy":
+                left.setdefault(state, []).append(host)
+        ends = "; ".join(f"{listed(hosts)} {state}" for state, hosts in left.items())
+        rows["At the end"] = printable(ends) or "every host is healthy"
+        return "\n".join(["Summary", *(f"  {name:<11} {text}" for name, text in rows.items() if text)])
+
+    def _tally(self, event: Event) -> None:
+        self._counts[event.type] += 1
+        if event.type == "verdict" and event.blame:
+            self._verdicts[event.blame.rule + (" (shadow)" if event.blame.shadow else "")] += 1
+        elif event.type == "transition" and event.to_state:
+            self._states[event.subject] = event.to_state
+            self._out_now += (event.to_state in OUT_OF_SERVICE) - (event.from_state in OUT_OF_SERVICE)
+            self._out_at_most = max(self._out_at_most, self._out_now)
+            self._counts["returned"] += event.from_state == "validating" and event.to_state not in OUT_OF_SERVICE
+            if event.to_state == "draining":
+                self._drained[event.subject] = None
+
+    def _paint(self, text: str, colour: str) -> str:
+        return f"\x1b[{colour}m{text}\x1b[0m" if self._coloured else text
+
+
+def _describe(event: Event) -> tuple[str, str, str] | None:
+    """The headline, the text and the colour."""
+    reason, blame = event.reason, event.blame
+    match event.type:
+        case "verdict" if blame:
+            what = blame.group_kind or blame.blames
+            if blame.shadow:
+                return "shadow verdict", f"{blame.rule} would blame this {what}: {reason}", _DIM
+            spared = ". No host is touched" if blame.effect in ("none", "incident", "outage") else ""
+            return f"{what} blamed", f"{blame.rule} rule: {reason}{spared}", _CYAN
+        case "withdrawal" if blame:
+            return "blame withdrawn", f"{blame.rule} rule: {reason}", _GREEN
+        case "transition" if event.to_state:
+            return f"-> {event.to_state}", _why_it_moved(event), _STATE_COLOURS.get(event.to_state, _YELLOW)
+        case "incident" if event.action != "opened":
+            return f"incident {event.action}", f"{reason} ({counted(event.host_count or 0, 'host')} in all)", _CYAN
+        case "blocked" | "held":
+            return event.type, reason, _YELLOW
+        case "page":
+            return "PAGE", reason, _RED
+        case "ticket":
+            return "ticket", "it keeps its budget slot until a person releases or retires it", _RED
+        case "command":
+            return f"{event.action}{' refused' if event.refused else ''}", f"{event.actor}: {reason}", _CYAN
+        case "leader":
+            return "leads", reason, _DIM
+    return None
+
+
+def _why_it_moved(event: Event) -> str:
+    if event.actor != "fleethealth":
+        return f"{event.actor}: {event.reason}"
+    if event.to_state == "remediating":
+        return f"{event.reason}; trying {event.action}"
+    if event.to_state == "validating":
+        return f"{event.reason}; a burn-in follows"
+    if event.to_state == "draining":
+        return "the budget has room, so its jobs are moved off"
+    if event.to_state in ("suspect", "cordoned") and event.from_state not in OUT_OF_SERVICE:
+        return "it takes no new work"
+    return event.reason

@@ -1,0 +1,1 @@
+"""Kafka clients, topic administration, the local broker and process plumbing."""

@@ -1,0 +1,37 @@
+"""Logging for the roles."""
+
+import logging
+import time
+
+FOLD_SECONDS = 10
+
+
+class FoldRepeats(logging.Filter):
+    """Lets each place that warns through once in a while. While a broker is away, clients warn many times a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._places: dict[tuple[str, int], tuple[float, int]] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not logging.WARNING <= record.levelno < logging.CRITICAL:
+            return True
+        place = (record.pathname, record.lineno)
+        shown_at, folded = self._places.get(place, (-FOLD_SECONDS, 0))
+        if record.created - shown_at < FOLD_SECONDS:
+            self._places[place] = (shown_at, folded + 1)
+            return False
+        self._places[place] = (record.created, 0)
+        if folded:
+            record.msg, record.args = f"{record.getMessage()} (and {folded} more like it)", None
+        return True
+
+
+def configure_logging(role: str) -> None:
+    formatter = logging.Formatter(f"%(asctime)s.%(msecs)03dZ {role} %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S")
+    formatter.converter = time.gmtime
+    handler = logging.StreamHandler()
+    handler.setFormatter(formatter)
+    handler.addFilter(FoldRepeats())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("fleethealth").setLevel(logging.INFO)

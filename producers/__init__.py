@@ -1,0 +1,1 @@
+"""Whatever produces host reports."""

@@ -1,0 +1,143 @@
+"""What stops Faust 0.15.3 from losing data. Each guard hooks its internals and has a test on real Kafka.
+
+The remedy is always the same: leave the offset uncommitted and exit, so that a fresh worker reads the record again.
+"""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, NoReturn
+
+import faust
+from faust.types import TP
+
+log = logging.getLogger(__name__)
+
+STALL_SECONDS = 60.0
+
+
+def die(reason: str, *, with_trace: bool = False) -> NoReturn:
+    """Exits at once. An orderly stop would commit offsets on its way out."""
+    log.critical("%s; exiting, to read on from the committed offset", reason, exc_info=with_trace)
+    logging.shutdown()
+    os._exit(1)
+
+
+async def or_die(work: Awaitable[None]) -> None:
+    """Faust acknowledges the event of an agent that raises or is cancelled, and commits past it."""
+    try:
+        await work
+    except BaseException as error:
+        die(f"a record could not be processed ({error!r})", with_trace=isinstance(error, Exception))
+
+
+async def send_and_wait(topic: Any, records: Iterable[tuple[str, bytes]]) -> None:
+    """`send` only queues. The future that it returns is the broker's answer."""
+    await asyncio.gather(*[await topic.send(key=key.encode(), value=value) for key, value in records])
+
+
+class ExitOnSendError(faust.Monitor):
+    """Faust only logs a changelog write that the broker refuses."""
+
+    def on_send_error(self, producer: Any, exc: BaseException, state: Any) -> None:
+        die(f"Kafka refused a write ({exc!r})")
+
+
+class TrackedTable(faust.Table):  # type: ignore[type-arg]
+    """Knows which of its changelog writes the broker has yet to answer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.unanswered: set[asyncio.Future[Any]] = set()
+
+    def send_changelog(self, *args: Any, **kwargs: Any) -> Any:
+        future = super().send_changelog(*args, **kwargs)
+        self.unanswered.add(future)
+        future.add_done_callback(self.unanswered.discard)
+        return future
+
+
+def wait_for_changelogs_before_commit(app: Any) -> None:
+    """Faust flushes its producer before a commit, but gives up on a slow broker after 100 ms."""
+    flush = app.producer.flush
+
+    async def flush_changelogs_too() -> None:
+        if unanswered := [future for table in app.tables.values() for future in table.unanswered]:
+            await asyncio.wait(unanswered)
+        await flush()
+
+    app.producer.flush = flush_changelogs_too
+
+
+def resume_sources_last(app: Any) -> None:
+    """After a recovery Faust resumes its sources, then seeks, then clears its queues, and drops what came between."""
+    consumer, resume, end_rebalance = app.consumer, app.consumer.resume_partitions, app.on_rebalance_end
+
+    def resume_changelogs_only(partitions: Iterable[TP]) -> None:
+        resume({each for each in partitions if each.topic in app.tables.changelog_topics})
+
+    def on_rebalance_end() -> None:
+        end_rebalance()
+        resume({each for each in consumer.assignment() if each.topic not in app.tables.changelog_topics})
+
+    consumer.resume_partitions, app.on_rebalance_end = resume_changelogs_only, on_rebalance_end
+
+
+def after_rebalance(app: Any, callback: Callable[[], None]) -> None:
+    end_rebalance = app.on_rebalance_end
+
+    def on_rebalance_end() -> None:
+        callback()
+        end_rebalance()
+
+    app.on_rebalance_end = on_rebalance_end
+
+
+def after_commit(app: Any, callback: Callable[[Mapping[TP, int]], None]) -> None:
+    """Only for commits that the broker took. The consumer's own record also counts those that failed."""
+    on_commit = app.tables.on_commit
+
+    def notify(offsets: Mapping[TP, int]) -> None:
+        on_commit(offsets)
+        callback(offsets)
+
+    app.tables.on_commit = notify
+
+
+def committed_offset(app: Any, partition: TP) -> int:
+    """Where the last rebalance sought to."""
+    return app.consumer._committed_offset[partition] or 0
+
+
+async def exit_on_gap(app: Any, partition: TP, expected: int, offset: int) -> None:
+    """`faults` is never compacted or written in a transaction, so a jump is a skip, unless retention made it."""
+    if offset <= expected:
+        return
+    if (await app.consumer.earliest_offsets(partition))[partition] < offset:
+        die(f"offsets {expected} to {offset - 1} of {partition.topic} partition {partition.partition} were skipped")
+    log.error("offsets %d to %d of %s expired before they were read", expected, offset - 1, partition)
+
+
+async def exit_on_stall(app: Any, positions: Callable[[], Mapping[TP, int]]) -> None:
+    """Exits when records have waited unread for a long while, although the broker answers."""
+    waiting: dict[TP, tuple[int, float]] = {}
+    while True:
+        await asyncio.sleep(STALL_SECONDS / 6)
+        try:
+            ends = {} if app.rebalancing else await asyncio.wait_for(app.consumer.highwaters(*positions()), 5)
+        except Exception:  # the broker is away, which no restart would mend
+            ends = {}
+        now = time.monotonic()
+        behind = {partition: at for partition, at in positions().items() if (ends.get(partition) or 0) > at}
+        waiting = {p: waiting[p] if p in waiting and waiting[p][0] == at else (at, now) for p, at in behind.items()}
+        for partition, (at, since) in waiting.items():
+            if now - since >= STALL_SECONDS:
+                die(f"{partition.topic} partition {partition.partition} has stalled at offset {at}")
+
+
+def leave() -> NoReturn:
+    """Ends a worker that has stopped. Faust leaves threads and tasks behind that would keep the process alive."""
+    logging.shutdown()
+    os._exit(0)

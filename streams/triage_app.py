@@ -1,0 +1,129 @@
+"""The triage role: the Faust app that feeds `faults` to the rules and sends their findings to `verdicts`."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import faust
+import uvloop
+from faust.types import TP
+
+from fleethealth.infra import kafka
+from fleethealth.infra.admin import Admin
+from fleethealth.schemas import codec
+from fleethealth.schemas.errors import BadInput
+from fleethealth.schemas.faults import FAULTS_RECORDS
+from fleethealth.schemas.settings import Settings
+from fleethealth.streams import faust_guards as guards
+from fleethealth.streams.rules.triage import Triage
+from fleethealth.streams.windows import Windows
+
+log = logging.getLogger(__name__)
+
+COMMIT_SECONDS = 1.0
+_STOP_SECONDS = 8
+
+
+class _App(faust.App):
+    def _create_directories(self) -> None:
+        """The memory store needs none, and a worker may run where it cannot write."""
+
+
+class TriageWorker:
+    def __init__(self, settings: Settings) -> None:
+        """Must be made inside the event loop that will run it."""
+        admin = Admin(settings)
+        admin.check_topics()
+        topics, session_seconds = admin.topics, settings.kafka.session_seconds
+        self.app: Any = _App(
+            topics.group("triage"),
+            broker=[f"kafka://{address.strip()}" for address in settings.bootstrap.split(",")],
+            store="memory://",
+            Table=guards.TrackedTable,
+            monitor=guards.ExitOnSendError(),
+            web_enabled=False,  # it would listen on every interface
+            topic_allow_declare=False,  # `setup` makes the changelogs; Faust's own would have one replica
+            topic_disable_leader=True,
+            table_standby_replicas=0,  # a promoted standby reads the changelog from its start anyway
+            broker_session_timeout=session_seconds,
+            broker_heartbeat_interval=session_seconds / 8,
+            broker_commit_interval=COMMIT_SECONDS,
+            stream_recovery_delay=0,
+            producer_linger=0,
+            producer_max_batch_size=256 * 1024,
+            loop=asyncio.get_running_loop(),
+        )
+        raw: dict[str, Any] = {"key_serializer": "raw", "value_serializer": "raw"}
+        self._source = topics.faults
+        self._verdicts = self.app.topic(topics.verdicts, **raw)
+        self._dead_letters = self.app.topic(topics.dead_letters, **raw)
+        self.windows = Windows(self.app, topics.changelogs, admin.partition_count(topics.faults))
+        self._engines: dict[int, Triage] = {}
+        self._positions: dict[TP, int] = {}
+        self._committed: dict[TP, int] = {}
+        self.app.agent(self.app.topic(topics.faults, **raw), name="triage")(self._agent)
+        self.app.finalize()
+        guards.wait_for_changelogs_before_commit(self.app)
+        guards.resume_sources_last(self.app)
+        guards.after_rebalance(self.app, self._start_afresh)
+        guards.after_commit(self.app, self._committed.update)
+
+    async def run(self, stop: threading.Event) -> None:
+        watchdog = asyncio.create_task(guards.exit_on_stall(self.app, self.positions))
+        starting = asyncio.create_task(self.app.start())
+        while not stop.is_set():
+            failure = starting.exception() if starting.done() else None
+            if failure or self.app.crashed or self.app.should_stop:
+                guards.die(f"Faust has stopped ({failure or self.app.crash_reason!r})")
+            await asyncio.sleep(0.1)
+        watchdog.cancel()
+        await asyncio.wait([asyncio.create_task(self.app.stop())], timeout=_STOP_SECONDS)
+
+    def positions(self) -> Mapping[TP, int]:
+        return self._positions
+
+    def _start_afresh(self) -> None:
+        """A rebalance goes back to the committed offsets, so the rules' state is rebuilt as of those."""
+        owned = [each for each in self.app.consumer.assignment() if each.topic == self._source]
+        self._engines.clear()
+        self._committed.clear()
+        self._positions = {each: guards.committed_offset(self.app, each) for each in owned}
+        self.windows.keep_only({each.partition for each in owned})
+        log.info("triaging partitions %s", sorted(each.partition for each in owned))
+
+    async def _agent(self, stream: Any) -> None:
+        async for event in stream.events():
+            await guards.or_die(self._handle(event.message))
+
+    async def _handle(self, message: Any) -> None:
+        partition, offset = message.partition, message.offset
+        expected = self._positions[message.tp]
+        if offset < expected:
+            log.warning("offset %d of partition %d came twice", offset, partition)
+            return
+        await guards.exit_on_gap(self.app, message.tp, expected, offset)
+        if partition not in self._engines:
+            self._engines[partition] = Triage(partition, self.windows.rows(partition), offset)
+        try:
+            record = codec.decode(message.value, *FAULTS_RECORDS)
+            step = self._engines[partition].apply(record, offset, round(message.timestamp * 1000))
+        except BadInput as error:
+            letter = kafka.dead_letter((message.topic, partition, offset), message.key, message.value, error)
+            await guards.send_and_wait(self._dead_letters, [(letter.topic, codec.encode(letter))])
+        else:
+            if step.findings:
+                await guards.send_and_wait(self._verdicts, [(f.blame.subject, codec.encode(f)) for f in step.findings])
+            self.windows.write(partition, offset, step.written, step.dead)
+            self.windows.delete_dead(partition, self._committed.get(message.tp, 0))
+        self._positions[message.tp] = offset + 1
+
+
+def run_triage(settings: Settings, stop: threading.Event) -> None:
+    async def main() -> None:
+        await TriageWorker(settings).run(stop)
+        guards.leave()
+
+    logging.getLogger("faust").setLevel(logging.ERROR)  # its warnings are routine: a full buffer, a late timer
+    uvloop.run(main())
