@@ -35,6 +35,7 @@ def as_json(event: Event) -> dict[str, Any]:
     fields |= {"ref": event.ref, "refused": event.refused or None, "host_count": event.host_count}
     evidence = (msgspec.structs.asdict(item) for item in event.evidence)
     fields["evidence"] = [_present({"ts": seconds(item.pop("at_ms"))} | item) for item in evidence] or None
+    fields["settings"] = event.settings_json and msgspec.json.decode(event.settings_json)
     return _present(fields)
 
 

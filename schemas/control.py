@@ -154,4 +154,5 @@ class Event(Struct, frozen=True, omit_defaults=True):
     refused: bool = False
     blame: Blame | None = None
     evidence: tuple[Evidence, ...] = ()
+    settings_json: str | None = None  # of a verdict's rule
     host_count: int | None = None

@@ -84,7 +84,7 @@ class Folder:
                 self._older, self._recent = self._recent, {}
             burst = self._recent[key] = (at_ms, set())
         ids = burst[1]
-        if len(ids) >= self._allowed:
+        if len(ids) >= self._allowed or (signal_id := id_of(signal, at_ms)) in ids:
             return False
-        ids.add(id_of(signal, at_ms))  # a set, so that retries of one signal do not use up the allowance
+        ids.add(signal_id)
         return True

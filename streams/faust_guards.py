@@ -41,12 +41,16 @@ async def send_and_wait(topic: Any, records: Iterable[tuple[str, bytes]]) -> Non
 class ExitOnSendError(faust.Monitor):
     """Faust only logs a changelog write that the broker refuses."""
 
+    logger = logging.getLogger("faust.monitor")
+
     def on_send_error(self, producer: Any, exc: BaseException, state: Any) -> None:
         die(f"Kafka refused a write ({exc!r})")
 
 
 class TrackedTable(faust.Table):  # type: ignore[type-arg]
     """Knows which of its changelog writes the broker has yet to answer."""
+
+    logger = logging.getLogger("faust.table")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -83,6 +87,29 @@ def resume_sources_last(app: Any) -> None:
         resume({each for each in consumer.assignment() if each.topic not in app.tables.changelog_topics})
 
     consumer.resume_partitions, app.on_rebalance_end = resume_changelogs_only, on_rebalance_end
+
+
+def seek_after_the_last_fetch(app: Any) -> None:
+    """A fetch begun before a rebalance takes records from paused partitions too, and Faust drops them.
+
+    The seek that follows makes up for that only if the fetch is over by then, and only where an offset is committed.
+    """
+    consumer, fetch, seek = app.consumer, app.consumer._getmany, app.consumer.perform_seek
+    fetching = asyncio.Lock()
+
+    async def fetch_alone(**options: Any) -> Any:
+        async with fetching:
+            return await fetch(**options)
+
+    async def seek_every_source() -> None:
+        async with fetching:
+            await seek()
+            sources = (each for each in consumer.assignment() if each.topic not in app.tables.changelog_topics)
+            if uncommitted := [each for each in sources if not committed_offset(app, each)]:
+                for partition, offset in (await consumer.earliest_offsets(*uncommitted)).items():
+                    await consumer.seek(partition, offset)
+
+    consumer._getmany, consumer.perform_seek = fetch_alone, seek_every_source
 
 
 def after_rebalance(app: Any, callback: Callable[[], None]) -> None:

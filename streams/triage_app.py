@@ -27,6 +27,8 @@ _STOP_SECONDS = 8
 
 
 class _App(faust.App):
+    logger = logging.getLogger("faust.app")
+
     def _create_directories(self) -> None:
         """The memory store needs none, and a worker may run where it cannot write."""
 
@@ -67,6 +69,7 @@ class TriageWorker:
         self.app.finalize()
         guards.wait_for_changelogs_before_commit(self.app)
         guards.resume_sources_last(self.app)
+        guards.seek_after_the_last_fetch(self.app)
         guards.after_rebalance(self.app, self._start_afresh)
         guards.after_commit(self.app, self._committed.update)
 
@@ -125,5 +128,7 @@ def run_triage(settings: Settings, stop: threading.Event) -> None:
         await TriageWorker(settings).run(stop)
         guards.leave()
 
-    logging.getLogger("faust").setLevel(logging.ERROR)  # its warnings are routine: a full buffer, a late timer
+    # Faust's warnings are routine: a full buffer, a late timer.
+    for name in ("faust", "mode"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     uvloop.run(main())

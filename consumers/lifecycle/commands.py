@@ -46,7 +46,7 @@ def renew(fleet: Fleet, host: HostState, at_ms: int, reason: str, actor: str = A
         fleet.move(host, "healthy", reason, actor)
     if host.state not in OUT_OF_SERVICE:
         name = standing.NEW_HARDWARE
-        host.standing = (Standing(f"{name}-{at_ms}", name, "notice", True, at_ms, fleet.now_ms, reason),)
+        host.standing = (Standing(f"{name}-{at_ms}", name, "notice", True, 0, fleet.now_ms, reason),)
     elif host.state != "draining":
         repair.begin_validation(fleet, host, reason, actor)
 

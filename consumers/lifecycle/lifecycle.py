@@ -57,7 +57,7 @@ class Lifecycle:
             if not blame.shadow:
                 incidents.on_change(fleet, finding)
         elif isinstance(finding, Verdict):
-            fields = {"blame": blame, "evidence": finding.evidence, "host_count": finding.host_count}
+            fields = {name: getattr(finding, name) for name in ("blame", "evidence", "host_count", "settings_json")}
             fleet.tell("verdict", blame.subject, finding.reason, cluster=blame.cluster, **fields)
             if not blame.shadow and blame.blames == "machine":
                 standing.add(fleet, finding)

@@ -113,8 +113,11 @@ def _take_next_step(fleet: Fleet, host: HostState) -> None:
         _start_rung(fleet, host)
     elif host.state == "validating":
         _order(fleet, host, "burn_in", "a host returns only after a test under load")
+    elif host.rung is not None:
+        begin_validation(fleet, host, f"{host.rung} is done")
     else:
-        begin_validation(fleet, host, f"{host.rung} is done" if host.rung else "new hardware needs only a burn-in")
+        fleet.clear_evidence(host)
+        begin_validation(fleet, host, "new hardware needs no repair")
 
 
 def _frozen(fleet: Fleet, host: HostState, action: Action) -> str | None:

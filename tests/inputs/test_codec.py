@@ -1,0 +1,104 @@
+"""The schemas, held against the reference `avro` library."""
+
+import io
+import json
+import random
+from importlib.resources import files
+from pathlib import Path
+
+import avro.io
+import avro.schema
+import msgspec
+import pytest
+from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
+
+from fleethealth.schemas import codec, control, reports
+from fleethealth.schemas.errors import BadInput
+from fleethealth.schemas.faults import FAULTS_RECORDS
+from fleethealth.schemas.heartbeats import HOTTEST, HOTTEST_AT, heartbeat_from, summary_of
+from fleethealth.schemas.inventory import INVENTORY_RECORDS
+from fleethealth.schemas.verdicts import FINDINGS
+
+RECORDS = [
+    *(reports.Signal, reports.Heartbeat, reports.Tick, reports.Liveness, reports.DeadLetter),
+    *(control.Command, control.HostState, control.Incident, control.Checkpoint, control.Event),
+    *FAULTS_RECORDS,
+    *FINDINGS,
+    *INVENTORY_RECORDS,
+]
+
+
+def example(info):
+    """A value with every optional part filled in."""
+    kinds = msgspec.inspect
+    match info:
+        case kinds.StructType():
+            return info.cls(**{field.name: example(field.type) for field in info.fields})
+        case kinds.UnionType():
+            return example(info.types[0])
+        case kinds.LiteralType():
+            return info.values[-1]
+        case kinds.VarTupleType():
+            return (example(info.item_type),)
+        case kinds.DictType():
+            return {"key": example(info.value_type)}
+    return {kinds.StrType: "é", kinds.IntType: 7, kinds.FloatType: 1.5, kinds.BoolType: True, kinds.BytesType: b"\0"}[
+        type(info)
+    ]
+
+
+def test_every_schema_file_belongs_to_a_record():
+    count = sum(len(codec.versions(record_type)) for record_type in RECORDS)
+    assert count == len(list((files("fleethealth.schemas") / "avro").iterdir()))
+
+
+@pytest.mark.parametrize("record_type", RECORDS)
+def test_a_record_survives_whole_and_the_reference_library_reads_it(record_type):
+    record = example(msgspec.inspect.type_info(record_type))
+    data = codec.encode(record)
+    assert codec.decode(data, *RECORDS) == record
+
+    schema = avro.schema.parse(codec.versions(record_type)[-1].text)
+    assert data[:10] == b"\xc3\x01" + schema.fingerprint("CRC-64-AVRO")
+    assert (
+        msgspec.convert(avro.io.DatumReader(schema).read(avro.io.BinaryDecoder(io.BytesIO(data[10:]))), record_type)
+        == record
+    )
+
+
+@pytest.mark.parametrize("record_type", RECORDS)
+def test_the_newest_schema_reads_every_version(record_type):
+    *_, newest = schemas = [avro.schema.parse(version.text) for version in codec.versions(record_type)]
+    for schema in schemas:
+        result = ReaderWriterCompatibilityChecker().get_compatibility(newest, schema)
+        assert result.compatibility is SchemaCompatibilityType.compatible
+
+
+def test_no_released_schema_has_changed():
+    """A change goes into a new `NAME.vN.avsc`, whose fingerprint is then added here."""
+    released = json.loads((Path(__file__).parent / "fingerprints.json").read_text())
+    assert {r.__name__: [version.prefix[2:].hex() for version in codec.versions(r)] for r in RECORDS} == released
+
+
+@pytest.mark.parametrize("record_type", RECORDS)
+def test_damage_is_always_bad_input(record_type):
+    chance, data, refused = random.Random(1), codec.encode(example(msgspec.inspect.type_info(record_type))), 0
+    for _ in range(300):
+        damaged = bytearray(data[: chance.randint(11, len(data))])
+        damaged[chance.randrange(10, len(damaged))] = chance.randrange(256)
+        try:
+            assert isinstance(codec.decode(bytes(damaged), record_type), record_type)
+        except BadInput:
+            refused += 1
+    assert refused > 100
+
+
+@pytest.mark.parametrize("gpu_count", [1, 2, 8, 128])
+def test_a_heartbeats_head_is_read_in_place(gpu_count):
+    def parts(celsius, **fields):
+        heartbeat = heartbeat_from({"host": "a", "ts": celsius, "gpu": [{"temp": celsius}] * gpu_count} | fields)
+        data = codec.encode(heartbeat)
+        return HOTTEST.unpack_from(data, HOTTEST_AT)[0], summary_of(heartbeat, data)
+
+    assert (parts(60)[0], parts(70)[0]) == (60, 70)
+    assert parts(60)[1] == parts(70)[1] != parts(70, firmware="2")[1]

@@ -1,0 +1,138 @@
+"""A real triage worker with one fault injected, and perhaps some guards taken out.
+
+python faulty_worker.py SETTINGS FAULT [GUARD ...]
+"""
+
+import asyncio
+import sys
+import threading
+from pathlib import Path
+
+import faust
+import uvloop
+
+from fleethealth.infra.logs import configure_logging
+from fleethealth.schemas.settings_file import load_settings
+from fleethealth.streams import faust_guards as guards
+from fleethealth.streams import triage_app
+from fleethealth.streams.rules.triage import Triage
+
+settings_file, fault, *removed = sys.argv[1:]
+
+
+def happened(what):
+    print(f"FAULT: {what}", file=sys.stderr, flush=True)
+
+
+async def just_await(work):
+    await work
+
+
+async def send_only(topic, records):
+    for key, value in records:
+        await topic.send(key=key.encode(), value=value)
+
+
+async def nothing(*_):
+    pass
+
+
+WITHOUT = {
+    "or_die": just_await,
+    "send_and_wait": send_only,
+    "ExitOnSendError": faust.Monitor,
+    "wait_for_changelogs_before_commit": lambda app: None,
+    "resume_sources_last": lambda app: None,
+    "seek_after_the_last_fetch": lambda app: None,
+    "exit_on_gap": nothing,
+    "exit_on_stall": nothing,
+}
+
+
+def agent_raises(worker):
+    apply = Triage.apply
+
+    def raise_at_offset_2(self, record, offset, append_ms):
+        if offset == 2:
+            happened("raised")
+            raise RuntimeError("a bug")
+        return apply(self, record, offset, append_ms)
+
+    Triage.apply = raise_at_offset_2
+
+
+def slow_changelog(worker):
+    send = worker.app.producer.send
+
+    async def held_up(topic, *args, **kwargs):
+        if topic in worker.app.tables.changelog_topics:
+            happened("holding a changelog write")
+            while not Path(settings_file).with_name("let-go").exists():
+                await asyncio.sleep(0.05)
+        return await send(topic, *args, **kwargs)
+
+    worker.app.producer.send = held_up
+
+
+def slow_seek(worker):
+    """Widens the moment between Faust's resuming its sources and its clearing of the queues."""
+    app, seek = worker.app, worker.app.consumer.perform_seek
+
+    async def seek_slowly():
+        await app._fetcher.maybe_start()
+        await asyncio.sleep(2)
+        happened("slow seek")
+        await seek()
+
+    app.consumer.perform_seek = seek_slowly
+
+
+def stray_fetch(worker):
+    """A rebalance empties the set of active partitions under a fetch, to which an empty set means all."""
+    consumer, seek = worker.app.consumer, worker.app.consumer.perform_seek
+
+    async def fetch_then_seek():
+        records = await consumer._getmany(active_partitions=set(), timeout=30)
+        happened(f"a fetch took {sum(map(len, records.values()))}")
+        await seek()
+
+    consumer.perform_seek = fetch_then_seek
+
+
+def skips_a_record(worker):
+    handle = worker._handle
+
+    async def all_but_offset_2(message):
+        if message.offset == 2:
+            happened("skipped")
+        else:
+            await handle(message)
+
+    worker._handle = all_but_offset_2
+
+
+def stalls(worker):
+    guards.STALL_SECONDS = 1.5
+    handle = worker._handle
+
+    async def pause_after_offset_1(message):
+        await handle(message)
+        if message.offset == 1:
+            happened("stalled")
+            worker.app.consumer.pause_partitions([message.tp])
+
+    worker._handle = pause_after_offset_1
+
+
+async def main():
+    for name in removed:
+        setattr(guards, name, WITHOUT[name])
+    triage_app.COMMIT_SECONDS = 3600 if fault == "never_commits" else 0.1
+    worker = triage_app.TriageWorker(load_settings(Path(settings_file), {}))
+    if fault not in ("none", "never_commits"):
+        globals()[fault](worker)
+    await worker.run(threading.Event())
+
+
+configure_logging("triage")
+uvloop.run(main())

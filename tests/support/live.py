@@ -1,0 +1,137 @@
+"""The real roles as processes on real Kafka."""
+
+import ast
+import re
+import time
+
+from fleethealth.infra import kafka
+from fleethealth.infra.admin import Admin
+from fleethealth.infra.inventory_topic import update_inventory
+from fleethealth.producers.reporter import Reporter
+from fleethealth.schemas import codec
+from fleethealth.schemas.control import Event
+from fleethealth.schemas.reports import DeadLetter, Tick
+from fleethealth.schemas.verdicts import FINDINGS, Verdict
+from fleethealth.stack import ROLES, role_process
+from support import build
+from support.outcome import Outcome
+
+
+def wait_for(condition, what, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
+        time.sleep(0.1)
+    return result
+
+
+class Live:
+    def __init__(self, settings, folder):
+        self.settings, self.folder = settings, folder
+        self.children = {}
+        self._readers, self._messages = {}, {}
+        self._reporter = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for child in self.children.values():
+            child.kill()
+            print(f"--- {child.name}\n{child.log.read_text()[-3000:]}")
+        for reader in self._readers.values():
+            reader.consumer.close()
+        if self._reporter:
+            self._reporter.close()
+
+    def configure(self, hosts=(), **changes):
+        self.settings = build.settings(self.settings, **{"mode": "simulate"} | changes)
+        self.admin = Admin(self.settings)
+        self.admin.create_topics()
+        self.topics = self.admin.topics
+        if hosts:
+            update_inventory(self.settings, list(hosts))
+
+    def start(self, *names):
+        """Names such as `scanner` or `scanner-2`. With none, one of each role."""
+        for name in names or ROLES:
+            self.children[name] = role_process(name.partition("-")[0], self.settings, self.folder, name)
+            self.children[name].start()
+
+    def cli(self, *arguments, **options):
+        return build.fleethealth(*arguments, "--config", self.config_file(), **options)
+
+    def config_file(self):
+        role_process("cli", self.settings, self.folder)
+        return self.folder / "run" / "cli.json"
+
+    @property
+    def reporter(self):
+        self._reporter = self._reporter or Reporter(settings=self.settings)
+        return self._reporter
+
+    def send(self, topic, *values, key=None, partition=-1):
+        sender = kafka.Sender(self.settings)
+        for value in values:
+            sender.send(topic, key, value, partition)
+        assert sender.flush(seconds=30)
+
+    def messages(self, topic):
+        """All that has been committed to a topic so far, give or take the last moment."""
+        if topic not in self._readers:
+            self._readers[topic] = kafka.Reader.of(self.settings, topic, range(self.admin.partition_count(topic)))
+            self._messages[topic] = list(self._readers[topic].to_end())
+        self._messages[topic] += self._readers[topic].poll(most=10**6)
+        return self._messages[topic]
+
+    def records(self, topic, *types):
+        return [codec.decode(message.value(), *types) for message in self.messages(topic) if message.value()]
+
+    def outcome(self):
+        return Outcome(self.records(self.topics.events, Event))
+
+    def verdicts(self):
+        return [record for record in self.records(self.topics.verdicts, Tick, *FINDINGS) if isinstance(record, Verdict)]
+
+    def dead_letters(self):
+        return self.records(self.topics.dead_letters, DeadLetter)
+
+    def log(self, name):
+        return self.children[name].log.read_text()
+
+    def partitions(self, name):
+        """Those that a scanner or triage worker last said it has."""
+        found = re.findall(rf"\[{self.children[name].pid}\] INFO \w+ partitions (\[.*\])", self.log(name))
+        return ast.literal_eval(found[-1]) if found else []
+
+    def leader(self):
+        """The name of the controller with the newest epoch."""
+        leaders = self.outcome().of("leader")
+        pid = int(re.search(r":(\d+) in epoch", leaders[-1]["reason"])[1]) if leaders else None
+        return next((name for name, child in self.children.items() if child.pid == pid and child.running), None)
+
+    def wait_until_shared(self, *names):
+        def shared():
+            owned = [self.partitions(name) for name in names]
+            return all(owned) and sorted(n for each in owned for n in each) == [0, 1, 2, 3]
+
+        wait_for(shared, f"{names} to share the partitions")
+
+    def wait_until_read(self, group, topic):
+        ends = self.admin.end_offsets(topic)
+
+        def read():
+            committed = self.admin.committed_offsets(self.topics.group(group), topic)
+            return all(at >= end for at, end in zip(committed, ends, strict=True))
+
+        wait_for(read, f"{group} to read {topic}")
+
+    def wait_until_through(self):
+        """Until every report sent so far has been scanned, triaged and taken in by the controller."""
+        from fleethealth.consumers.store import read_committed
+
+        self.wait_until_read("scanner", self.topics.signals)
+        self.wait_until_read("scanner-heartbeats", self.topics.heartbeats)
+        self.wait_until_read("triage", self.topics.faults)
+        end = self.admin.end_offsets(self.topics.verdicts)[0]
+        wait_for(lambda: read_committed(self.settings).checkpoint.verdicts_offset >= end, "the controller")
