@@ -95,18 +95,14 @@ def measure(stack: Stack, load: Child, hosts: list[ListedHost], seconds: float) 
     print(f"\n{len(hosts):,} hosts for {elapsed:.0f} s on {psutil.cpu_count()} cores")
     print(f"Heartbeats  {reports / elapsed:,.0f}/s; {reports / cpu['scanner']:,.0f} per scanner CPU-second")
     print(f"Faults      {len(due)} sent, {len(latencies_ms)} cordoned, {len(strays)} other hosts touched")
-    cuts = statistics.quantiles(latencies_ms, n=100)
-    print(
-        f"Latency     report to committed cordon: p50 {cuts[49]:.0f} ms, p99 {cuts[98]:.0f} ms, max {max(latencies_ms):.0f} ms"
-    )
+    cuts, worst = statistics.quantiles(latencies_ms, n=100), max(latencies_ms)
+    print(f"Latency     to a committed cordon: p50 {cuts[49]:.0f} ms, p99 {cuts[98]:.0f} ms, max {worst:.0f} ms")
     grows = False
     for name, samples in lag.items():
         third = len(samples) // 3
         first, last = statistics.mean(samples[:third]), statistics.mean(samples[-third:])
         grows |= last > 1.5 * first + 10
-        print(
-            f"Lag         {name}, records uncommitted: first third {first:,.0f}, last third {last:,.0f}, max {max(samples):,}"
-        )
+        print(f"Lag         {name}, in records: first third {first:,.0f}, last third {last:,.0f}, max {max(samples):,}")
     print(f"\n{'Role':<12}{'CPU, % of a core':>18}{'MB at start':>14}{'MB at end':>12}")
     for name, process in processes.items():
         memory = f"{memory_before[name] / 1e6:>14.0f}{process.memory_info().rss / 1e6:>12.0f}"

@@ -4,6 +4,7 @@ import logging
 import time
 
 FOLD_SECONDS = 10
+BEHIND_SECONDS = 30
 
 
 class FoldRepeats(logging.Filter):
@@ -25,6 +26,12 @@ class FoldRepeats(logging.Filter):
         if folded:
             record.msg, record.args = f"{record.getMessage()} (and {folded} more like it)", None
         return True
+
+
+def warn_if_behind(log: logging.Logger, what: str, log_time_ms: float) -> None:
+    """The only use of a worker's own clock, and nothing is decided by it."""
+    if log_time_ms and (seconds := time.time() - log_time_ms / 1000) > BEHIND_SECONDS:
+        log.warning("%s is %.0f s behind", what, seconds)
 
 
 def configure_logging(role: str) -> None:

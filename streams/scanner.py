@@ -15,6 +15,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message,
 from fleethealth.infra import kafka
 from fleethealth.infra.admin import Admin
 from fleethealth.infra.inventory_topic import inventory_records
+from fleethealth.infra.logs import warn_if_behind
 from fleethealth.schemas import codec
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import Fault, Faults, Progress, RuleChange
@@ -142,6 +143,7 @@ class Scanner:
             self._sender.send(self._topics.heartbeats, None, tick, partition)
         if self._partitions:
             scanned = tuple(scanner.progress() for scanner in self._partitions.values())
+            warn_if_behind(log, "scanning", min(part.up_to_ms for part in scanned))
             self._tell_triage(Progress(self._host_partitions, scanned))
 
     def _announce_rules(self) -> None:

@@ -12,6 +12,7 @@ from faust.types import TP
 
 from fleethealth.infra import kafka
 from fleethealth.infra.admin import Admin
+from fleethealth.infra.logs import warn_if_behind
 from fleethealth.schemas import codec
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import FAULTS_RECORDS
@@ -107,6 +108,7 @@ class TriageWorker:
             log.warning("offset %d of partition %d came twice", offset, partition)
             return
         await guards.exit_on_gap(self.app, message.tp, expected, offset)
+        warn_if_behind(log, "triage", message.timestamp * 1000)
         if partition not in self._engines:
             self._engines[partition] = Triage(partition, self.windows.rows(partition), offset)
         try:

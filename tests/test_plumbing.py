@@ -1,11 +1,12 @@
 import logging
 import subprocess
 import sys
+import time
 
 import pytest
 
 from fleethealth.infra import jars
-from fleethealth.infra.logs import FoldRepeats
+from fleethealth.infra.logs import FoldRepeats, warn_if_behind
 from fleethealth.producers.simulated_fleet import SimulatedFleet, made_up_hosts
 from fleethealth.schemas.errors import Unavailable
 
@@ -18,6 +19,12 @@ def test_a_warning_repeated_many_times_a_second_is_folded():
         if fold.filter(record):
             shown.append(record.getMessage())
     assert shown == ["no broker 0", "no broker 800 (and 799 more like it)"]
+
+
+def test_a_role_that_is_behind_says_by_how_many_seconds(caplog):
+    for seconds in (1, 100):
+        warn_if_behind(logging.getLogger("fleethealth"), "triage", (time.time() - seconds) * 1000)
+    assert caplog.messages == ["triage is 100 s behind"]
 
 
 def test_a_damaged_jar_is_fetched_again_and_a_wrong_one_is_refused(tmp_path):

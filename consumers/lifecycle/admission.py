@@ -127,6 +127,7 @@ class Admission:
         elif obstacle := fleet.group_pause(host) or fleet.correlation(host):
             fleet.wait(host, obstacle, blocked=False)
         elif all(verdict.stale for verdict in standing.condemning(host)):
+            host.paged &= host.waiting_for == _STALE  # an earlier page for room did not say that a person must act
             fleet.wait(host, _STALE, blocked=True)
         else:
             return True

@@ -15,6 +15,7 @@ from fleethealth.schemas.kinds import HARD, Kind
 from fleethealth.schemas.reports import MAX_REPORT_BYTES, Heartbeat, Profile, Signal, Tick
 from fleethealth.schemas.settings import Settings, ms
 from fleethealth.schemas.signals import Folder, signal_from, time_of
+from fleethealth.streams.scan.floods import Floods
 from fleethealth.streams.scan.output import Output, fault_from
 from fleethealth.streams.scan.presence import MAX_CLOCK_STEP_MS, Roster, Watched
 from fleethealth.streams.scan.readings import bad_readings
@@ -39,6 +40,7 @@ class PartitionScanner:
         self._inventory = inventory
         self._owns = owns
         self._folder = Folder(settings.rules)
+        self._floods = Floods()
         self._prefix = codec.versions(Heartbeat)[-1].prefix
         self._signals_ms = 0
         self._output = Output()
@@ -58,21 +60,26 @@ class PartitionScanner:
     def on_signal_record(self, key: bytes | None, value: bytes | None, append_ms: int) -> None:
         """Raises BadInput for a record that cannot be used."""
         self._signals_ms = append_ms
+        if self._floods.hides(key, value, append_ms):
+            return
         if value and value.startswith(codec.MARKER):
             record = codec.decode(_within_limit(value), Signal, Tick)
         else:
             record = signal_from(_json_fields(key, value))
-        if isinstance(record, Signal):
-            self.on_signal(record, append_ms)
+        if isinstance(record, Signal) and not self.on_signal(record, append_ms):
+            self._floods.note_folded(key, value, record)
 
-    def on_signal(self, signal: Signal, append_ms: int) -> None:
+    def on_signal(self, signal: Signal, append_ms: int) -> bool:
+        """False if it comes to nothing: a notice, or more of a burst."""
         at_ms = time_of(signal, append_ms)
         if (host := self._inventory.resolve(signal.host)) != signal.host:
             signal = replace(signal, host=host)
         if host not in self._inventory:
             self._report(ReportedHost(host))
-        if signal.kind != "notice" and self._folder.admits(signal, at_ms):
-            self._emit(signal, at_ms, append_ms)
+        if signal.kind == "notice" or not self._folder.admits(signal, at_ms):
+            return False
+        self._emit(signal, at_ms, append_ms)
+        return True
 
     def on_heartbeat_record(self, key: bytes | None, value: bytes | None, append_ms: int) -> None:
         """The hot path. Raises BadInput for a record that cannot be used."""

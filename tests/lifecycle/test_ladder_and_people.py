@@ -87,6 +87,16 @@ def test_a_stale_verdict_cordons_and_drains_only_on_a_newer_one_or_a_persons_wor
     assert run(stale, command(6000, "drain", "h0")).drained_at == {"h0": 6000}
 
 
+def test_a_host_that_has_paged_for_room_pages_again_when_it_turns_out_to_need_a_person():
+    busy = [signal(0, "h16", "off_bus")]
+    stale = [late(400, signal(ts, "h0", "link_flap")) for ts in (1, 2, 3)]
+    outcome = run(*busy, *stale, command(2000, "uncordon", "h16"), budget={"max_cordoned": 1, "max_out_of_service": 0})
+    assert [(page["ts"], "evidence was old" in page["reason"]) for page in outcome.of("page", host="h0")] == [
+        (1005, False),
+        (2000, True),
+    ]
+
+
 def test_automation_neither_lifts_a_persons_cordon_nor_repairs_the_host():
     outcome = run(command(0, "cordon", "h0"), signal(1, "h0", "off_bus"), signal(2, "h0", "thermal"))
     assert outcome.path("h0") == [(0, "cordoned")]

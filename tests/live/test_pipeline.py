@@ -1,5 +1,6 @@
 """Reports in at one end, and the right verdicts and transitions out at the other."""
 
+import itertools
 import json
 import time
 
@@ -121,6 +122,31 @@ def test_an_operator_sees_and_steers_hosts_and_triage_is_told(live):
 
     wait_for(lambda: notes() == {("h2", "held"), ("h3", "retired"), ("h4", "cleared")}, "the notes for triage")
     assert read_inventory_topic(live.settings).retired == {"h3"}
+
+
+def test_a_flood_from_one_host_stays_off_faults_and_hides_no_other_host(live):
+    live.configure(build.hosts(16), mode="observe")
+    live.start()
+    flood = (Signal("h1", "gpu_hardware", id=str(n), code="95") for n in range(100_000))
+    live.send(live.topics.signals, *flood, Signal("h2", "off_bus"), key="h1", partition=0)
+    wait_for(lambda: live.outcome().states == {"h1": "cordoned", "h2": "cordoned"}, "both hosts")
+
+    assert live.admin.end_offsets(live.topics.signals)[0] > 100_000
+    assert len(faults(live)) < 50
+
+
+def test_a_reading_that_stays_bad_is_confirmed(live):
+    live.configure(build.hosts(16), readings={"repeat_seconds": 1}, rules={"confirmed": {"repeat_seconds": 2}})
+    live.start()
+
+    def reports_until_drained():
+        live.reporter.heartbeat(host="h1", nvlink_ok=False)
+        return "h1" in live.outcome().drained_at
+
+    wait_for(reports_until_drained, "the drain")
+    assert {"suspect h1", "confirmed h1"} == set(live.outcome().verdicts)
+    times_ms = [fault.at_ms for fault in faults(live)]
+    assert min(later - earlier for earlier, later in itertools.pairwise(times_ms)) >= 1000
 
 
 def test_observe_mode_goes_as_far_as_cordoned(live):

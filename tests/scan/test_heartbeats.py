@@ -197,6 +197,17 @@ def test_a_flood_from_one_host_comes_out_as_a_few_faults(p):
     assert len(p.faults) == 6
 
 
+def test_a_flood_is_passed_over_undecoded_and_hides_no_other_kind(p, monkeypatch):
+    decoded, decode = [], codec.decode
+    monkeypatch.setattr(partition.codec, "decode", lambda *arguments: decoded.append(1) or decode(*arguments))
+    for n in range(5000):
+        signal = Signal("h0", "off_bus" if n == 4000 else "gpu_hardware", id=str(n))
+        p.scanner.on_signal_record(b"h0", codec.encode(signal), START_MS)
+    p.collect()
+    assert [fault.kind for fault in p.faults] == ["gpu_hardware"] * 3 + ["off_bus"]
+    assert len(decoded) < 200
+
+
 def test_a_host_joins_with_what_it_says_and_the_inventory_wins(p):
     p.beat(0, "stranger", cluster="lab", rack="r9", bmc="not-believed")
     p.beat(0, "h0", cluster="lab", rack="r9", firmware="1.2")

@@ -58,6 +58,10 @@ class Live:
             self.children[name] = role_process(name.partition("-")[0], self.settings, self.folder, name)
             self.children[name].start()
 
+    def restart_the_dead(self):
+        for name in [name for name, child in self.children.items() if not child.running]:
+            self.start(name)
+
     def cli(self, *arguments, **options):
         return build.fleethealth(*arguments, "--config", self.config_file(), **options)
 
