@@ -1,6 +1,7 @@
 """The `fleethealth` command. Exit status is 0 on success, 2 for bad input or usage, and 1 otherwise."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for module in (servers, offline, reports, operator):
         module.register(commands)
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     try:
         status: int | None = options.run(options)
         sys.stdout.flush()

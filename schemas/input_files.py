@@ -5,11 +5,13 @@ from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from fleethealth.schemas import text_files
 from fleethealth.schemas.errors import BadInput, Problems
 from fleethealth.schemas.fields import PROFILE_FIELDS, as_text, checked, profile_from
 from fleethealth.schemas.inventory import ListedHost
-from fleethealth.schemas.reports import Signal
+from fleethealth.schemas.reports import Profile, Signal
 from fleethealth.schemas.signals import signal_field, signal_from
 
 _INVENTORY_FIELDS = ("host", "bmc", *PROFILE_FIELDS)
@@ -32,6 +34,20 @@ def _refuse_misspelt(names: tuple[str, ...], known: tuple[str, ...]) -> None:
             raise BadInput(f"unknown field {name!r}; did you mean {near[0]!r}?")
 
 
+def _spelled_alike(profile: Profile, spellings: dict[tuple[str, str], str]) -> Profile:
+    """`East` and `east` are one cluster, under the spelling that came first. Likewise racks and links."""
+
+    def first(kind: str, name: str) -> str:
+        return spellings.setdefault((kind, name.lower()), name)
+
+    return replace(
+        profile,
+        cluster=profile.cluster and first("cluster", profile.cluster),
+        rack=profile.rack and first("rack", profile.rack),
+        links=tuple(dict.fromkeys(first("link", link) for link in profile.links)),
+    )
+
+
 def read_inventory(path: Path) -> list[ListedHost]:
     text, problems = text_files.read_text(path), Problems(str(path))
     rows: Iterable[text_files.Row]
@@ -44,6 +60,7 @@ def read_inventory(path: Path) -> list[ListedHost]:
         rows = text_files.csv_rows(text, _inventory_field, {"host"}, problems)
     hosts: list[ListedHost] = []
     first_places: dict[str, str] = {}
+    spellings: dict[tuple[str, str], str] = {}
     for place, row in rows:
         try:
             _refuse_misspelt(tuple(map(_inventory_field, row)), _INVENTORY_FIELDS)
@@ -51,7 +68,8 @@ def read_inventory(path: Path) -> list[ListedHost]:
             if "host" not in fields:
                 raise BadInput("host: missing")
             names = {name: as_text(name, fields[name]) for name in ("host", "bmc") if name in fields}
-            host = checked(names | {"position": len(hosts), "profile": profile_from(fields)}, ListedHost)
+            profile = _spelled_alike(profile_from(fields), spellings)
+            host = checked(names | {"position": len(hosts), "profile": profile}, ListedHost)
             if (first := first_places.setdefault(host.host.lower(), place)) != place:
                 raise BadInput(f"host: {host.host!r} is already listed at {first}")
             hosts.append(host)

@@ -18,6 +18,9 @@ from fleethealth.schemas.errors import BadInput, Problems
 MAX_FILE_BYTES = 256 << 20
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
+_CODE_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)  # as pasted from a page or a chat
+_COMMENT_LINE = re.compile(r"^[ \t]*(#|//).*", re.MULTILINE)
+_TOTALS = ("total", "totals", "grand total")
 
 Row = tuple[str, dict[str, Any]]  # where it stands, such as "line 3", and its fields
 
@@ -43,7 +46,8 @@ def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
             text = data.decode("cp1252", errors="replace")
     if "\0" in text:
         raise BadInput(f"{path} is not a text file; save it as CSV or JSON, uncompressed")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return _CODE_FENCE.sub("", text) if "```" in text else text
 
 
 def parse_json(text: str, source: str) -> Any:
@@ -70,6 +74,7 @@ def looks_like_json(text: str, path: Path) -> bool:
 
 def json_rows(text: str, list_key: str, problems: Problems) -> Iterator[Row]:
     """Rows of JSON Lines, of one JSON list, or of such a list under `list_key`."""
+    text = _COMMENT_LINE.sub("", text)
     try:
         whole = orjson.loads(text)
     except orjson.JSONDecodeError as error:
@@ -102,7 +107,7 @@ def document_rows(document: object, list_key: str, problems: Problems) -> Iterat
 
 def _json_lines(text: str, problems: Problems) -> Iterator[Row]:
     for number, line in enumerate(io.StringIO(text), 1):
-        if not line.strip() or line.lstrip().startswith("#"):
+        if not line.strip():
             continue
         try:
             row = orjson.loads(line)
@@ -133,7 +138,9 @@ def csv_rows(text: str, column_of: Callable[[str], str], required: set[str], pro
         for raw in reader:
             place, next_line = f"line {next_line}", header_line + reader.line_num + 1
             cells = [cell.strip() for cell in raw]
-            if not any(cells) or cells[0].startswith("#") or _is_header_again(cells, columns, column_of):
+            if not any(cells) or cells[0].startswith("#") or cells[0].lower() in _TOTALS:
+                continue
+            if _is_header_again(cells, columns, column_of):
                 continue
             if any(cells[len(columns) :]):
                 problems.add(place, f"{len(cells)} cells under {len(columns)} columns")

@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -57,4 +58,4 @@ def require_server_extra() -> None:
 
 
 def print_json(value: object) -> None:
-    print(orjson.dumps(value).decode())
+    sys.stdout.buffer.write(orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE))  # UTF-8 whatever the locale

@@ -27,6 +27,8 @@ def file(tmp_path):
     ("name", "content"),
     [
         ("i.csv", CSV),
+        ("i.csv", f"```csv\n{CSV}Total,,,8\n```\n"),
+        ("i.json", '// our hosts\n{"hosts": [{"host": "a", "rack": "Süd", "link": "x y", "gpu_count": 8}, "b"]}'),
         ("i.csv", CSV.replace("\n", "\r\n").encode("utf-8-sig")),
         ("i.csv", CSV.replace("\n", "\r").encode("cp1252")),
         ("i.txt", CSV.replace(",", "\t").encode("utf-16")),
@@ -127,6 +129,18 @@ def test_replay_names_every_bad_line_and_exits_2(file):
         "line 6",
     ]
     assert "did you mean 'disk'" in done.stderr
+
+
+def test_groups_that_differ_only_in_letter_case_are_one(file):
+    first, second = read_inventory(file("i.csv", "host,cluster,rack,link\na,East,R1,Leaf\nb,east,r1,LEAF\n"))
+    assert first.profile == second.profile == Profile("East", "R1", ("Leaf",))
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_names_outside_the_terminals_encoding_are_printed(file, monkeypatch, options):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = fleethealth("replay", file("s.csv", "ts,host,kind\n1,süd-1,off_bus\n"), *options, encoding="utf-8")
+    assert (done.returncode, ("süd-1" if options else "s\\xfcd-1") in done.stdout) == (0, True)
 
 
 def test_a_file_that_is_missing_or_too_large(file, tmp_path):
