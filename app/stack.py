@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -55,6 +55,7 @@ class Stack:
         *,
         kafka_port: int | None,
         short_lived: bool = False,
+        roles: Sequence[str] = ROLES,
     ) -> None:
         """With a `kafka_port`, which may be 0 for any, it runs a broker of its own."""
         self.settings = settings
@@ -62,6 +63,7 @@ class Stack:
         self.inventory_update: InventoryUpdate | None = None
         self._folder, self._tell = folder, tell
         self._kafka_port, self._short_lived = kafka_port, short_lived
+        self._roles = roles
         self._cleanup = ExitStack()
         self._started_at: dict[str, float] = {}
         self._backoff_seconds: dict[str, float] = {}
@@ -91,9 +93,9 @@ class Stack:
         events = kafka.Reader.of(self.settings, admin.topics.events, start=admin.end_offsets(admin.topics.events)[0])
         self._events = self._cleanup.enter_context(events)
         faults_before = admin.end_offsets(admin.topics.faults)
-        roles = [role_process(role, self.settings, self._folder) for role in ROLES]
+        roles = [role_process(role, self.settings, self._folder) for role in self._roles]
         self._cleanup.callback(stop_all, roles)
-        self._tell(f"Starting the {', '.join(ROLES[:-1])} and {ROLES[-1]}")
+        self._tell(f"Starting the {', '.join(self._roles[:-1])} and {self._roles[-1]}")
         for role in roles:
             role.start()
         self.children += roles
@@ -137,12 +139,21 @@ class Stack:
             try:
                 triaged = admin.committed_offsets(topics.group("triage"), topics.faults)
                 is_led = admin.end_offsets(topics.checkpoints) > epochs_before
-                if is_led and all(now > before for now, before in zip(triaged, faults_before, strict=True)):
+                if (
+                    is_led
+                    and self._gateway_listens()
+                    and all(now > before for now, before in zip(triaged, faults_before, strict=True))
+                ):
                     return
             except KafkaException:  # a broker that has just started has no group coordinator yet
                 pass
             if time.monotonic() > deadline:
                 raise Unavailable(f"the roles were not ready in {_READY_SECONDS} s; see {self._folder / 'logs'}")
+
+    def _gateway_listens(self) -> bool:
+        """Going by its log, since something else may be what answers on its port."""
+        gateways = (child for child in self.children if child.name == "gateway")
+        return all(f"[{child.pid}] INFO listening" in child.tail() for child in gateways)
 
     def _restart_the_dead(self) -> None:
         now = time.monotonic()

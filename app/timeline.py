@@ -1,7 +1,6 @@
 """Events as lines for people, and as JSON for programs."""
 
 import os
-import re
 import sys
 from collections import Counter
 from datetime import UTC, datetime
@@ -10,10 +9,9 @@ from typing import Any
 import msgspec
 
 from fleethealth.schemas.control import OUT_OF_SERVICE, Event
-from fleethealth.schemas.wording import counted, listed
+from fleethealth.schemas.wording import counted, listed, printable
 
 _REAL_DATES_FROM_MS = 631_152_000_000  # 1990; anything earlier is a scenario's own clock
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _HOST_EVENTS = ("transition", "blocked", "held", "order", "ticket")
 _RED, _GREEN, _YELLOW, _CYAN, _DIM = "31", "32", "33", "36", "2"
 _STATE_COLOURS = {"healthy": _GREEN, "quarantined": _RED, "retired": _DIM}
@@ -41,11 +39,6 @@ def as_json(event: Event) -> dict[str, Any]:
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def printable(text: str) -> str:
-    """Hosts' and people's text must not be able to steer a terminal."""
-    return _CONTROL_CHARACTERS.sub(" ", text)
 
 
 def clock(at_ms: int) -> str:

@@ -86,10 +86,13 @@ class Child:
         except subprocess.TimeoutExpired:
             self.kill()
 
-    def last_words(self) -> str:
+    def tail(self) -> str:
         with self.log.open("rb") as log:
-            log.seek(max(log.seek(0, os.SEEK_END) - 2000, 0))
-            return next(reversed(log.read().decode(errors="replace").strip().splitlines()), "")
+            log.seek(max(log.seek(0, os.SEEK_END) - 20_000, 0))
+            return log.read().decode(errors="replace")
+
+    def last_words(self) -> str:
+        return next(reversed(self.tail().strip().splitlines()), "")
 
 
 def stop_all(children: Sequence[Child], patience_seconds: float = 15) -> None:

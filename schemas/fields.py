@@ -30,9 +30,13 @@ def as_text(name: str, value: object) -> str:
     raise BadInput(f"{name}: expected text, got {shown(value)}")
 
 
+def as_names(name: str, value: object) -> list[str]:
+    """A list, or one text with spaces or commas between the names."""
+    parts = value if isinstance(value, list | tuple) else as_text(name, value).replace(",", " ").split()
+    return list(dict.fromkeys(as_text(name, part) for part in parts))
+
+
 def profile_from(fields: Mapping[str, Any]) -> Profile:
     known: dict[str, Any] = {name: fields[name] for name in PROFILE_FIELDS if fields.get(name) not in (None, "")}
-    links = known.pop("link", [])
-    names = links if isinstance(links, list | tuple) else as_text("link", links).replace(",", " ").split()
-    texts = {name: as_text(name, value) for name, value in known.items()}
-    return checked(texts | {"links": list(dict.fromkeys(as_text("link", name) for name in names))}, Profile)
+    links = as_names("link", known.pop("link", []))
+    return checked({name: as_text(name, value) for name, value in known.items()} | {"links": links}, Profile)

@@ -3,20 +3,18 @@
 import math
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Annotated, Any
+
+import msgspec
 
 from fleethealth.schemas import codec
 from fleethealth.schemas.errors import BadInput, shown
 from fleethealth.schemas.fields import PROFILE_FIELDS, as_text, checked, profile_from
-from fleethealth.schemas.reports import Heartbeat, Reading
+from fleethealth.schemas.heartbeat_values import COUNTERS, GAUGES
+from fleethealth.schemas.reports import Heartbeat, Profile, Reading
 from fleethealth.schemas.times import parse_seconds
 
-# Packed GPU by GPU, little-endian. Gauges are float32 with NaN for unobserved; counters are int64 with -1.
-GAUGES = (
-    "temperature_c", "memory_temperature_c", "power_w", "utilization_pct",
-    "memory_used_mib", "sm_clock_mhz", "memory_clock_mhz", "pcie_width",
-)  # fmt: skip
-COUNTERS = ("ecc_corrected", "ecc_uncorrected", "remapped_rows", "nvlink_errors", "pcie_replays")
 MAX_GPUS = 128
 
 HOTTEST = struct.Struct("<f")
@@ -26,6 +24,17 @@ SUMMARY_AT = HOTTEST_AT + HOTTEST.size
 
 _GPU_ALIASES = {"temperature_c": ("temperature", "temp_c", "temp"), "power_w": ("power",), "utilization_pct": ("util",)}
 _LARGEST_VALUE = 2**53
+_BOUNDS = msgspec.Meta(ge=-_LARGEST_VALUE, le=_LARGEST_VALUE)
+# A GPU as the agent writes it, which msgspec checks several times faster than Python can.
+_PlainGpu: Any = msgspec.defstruct(
+    "_PlainGpu",
+    [
+        *((n, Annotated[float, _BOUNDS], math.nan) for n in GAUGES),
+        *((n, Annotated[int, _BOUNDS], -1) for n in COUNTERS),
+    ],
+    forbid_unknown_fields=True,
+)
+_PLAIN_GPUS: Any = list[_PlainGpu]
 
 
 def summary_of(heartbeat: Heartbeat, encoded: bytes) -> bytes:
@@ -42,15 +51,27 @@ def pack_gpus(gpus: Sequence[Mapping[str, Any]]) -> tuple[bytes, bytes, float]:
     """The gauges, the counters and the highest temperature."""
     if len(gpus) > MAX_GPUS:
         raise BadInput(f"gpu: {len(gpus)} GPUs are over the limit of {MAX_GPUS}")
+    try:
+        rows = list(map(msgspec.structs.astuple, msgspec.convert(gpus, _PLAIN_GPUS)))
+    except msgspec.ValidationError:
+        rows = [_gpu_row(gpu, index) for index, gpu in enumerate(gpus)]
     gauges: list[float] = []
-    counters: list[int] = []
-    for index, gpu in enumerate(gpus):
-        if not isinstance(gpu, Mapping):
-            raise BadInput(f"gpu[{index}]: expected an object of readings, got {shown(gpu)}")
-        gauges += (_gpu_value(gpu, index, name) for name in GAUGES)
-        counters += (-1 if math.isnan(value := _gpu_value(gpu, index, name)) else int(value) for name in COUNTERS)
-    hottest = max((value for value in gauges[:: len(GAUGES)] if not math.isnan(value)), default=math.nan)
+    counters: list[float] = []
+    hottest = math.nan
+    for row in rows:
+        gauges += row[: len(GAUGES)]
+        counters += row[len(GAUGES) :]
+        if row[0] > hottest or math.isnan(hottest):
+            hottest = row[0]
     return struct.pack(f"<{len(gauges)}f", *gauges), struct.pack(f"<{len(counters)}q", *counters), hottest
+
+
+def _gpu_row(gpu: object, index: int) -> tuple[float, ...]:
+    """The slow way, for other names, nulls and mistakes."""
+    if not isinstance(gpu, Mapping):
+        raise BadInput(f"gpu[{index}]: expected an object of readings, got {shown(gpu)}")
+    counters = (_gpu_value(gpu, index, name) for name in COUNTERS)
+    return *(_gpu_value(gpu, index, name) for name in GAUGES), *(-1 if math.isnan(n) else int(n) for n in counters)
 
 
 def _gpu_value(gpu: Mapping[str, Any], index: int, name: str) -> float:
@@ -87,6 +108,22 @@ def _host_clock(value: object) -> float:
         return math.nan  # nothing is decided by a host's clock, so a wrong one must not cost it its heartbeat
 
 
+def _profile(fields: Mapping[str, Any]) -> Profile | None:
+    values = tuple(map(fields.get, PROFILE_FIELDS))
+    if not any(values):
+        return None
+    try:
+        return _remembered_profile(values)
+    except TypeError:  # a list cannot be a cache's key
+        return profile_from(fields)
+
+
+@lru_cache(maxsize=50_000)
+def _remembered_profile(values: tuple[object, ...]) -> Profile:
+    """A host says the same of itself in every heartbeat."""
+    return profile_from(dict(zip(PROFILE_FIELDS, values, strict=True)))
+
+
 def heartbeat_from(fields: Mapping[str, Any]) -> Heartbeat:
     """A reading that is left out is unobserved. Fields that a heartbeat does not have are ignored."""
     if fields.get("host") is None:
@@ -103,7 +140,7 @@ def heartbeat_from(fields: Mapping[str, Any]) -> Heartbeat:
         "boot_id": fields.get("boot_id") or None,
         "hardware_id": fields.get("hardware_id") or None,
         "running_jobs": [as_text("running_jobs", job) for job in _list("running_jobs", fields.get("running_jobs"))],
-        "profile": profile_from(fields) if any(name in fields for name in PROFILE_FIELDS) else None,
+        "profile": _profile(fields),
         "gauges": gauges,
         "counters": counters,
     }

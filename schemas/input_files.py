@@ -9,13 +9,20 @@ from msgspec.structs import replace
 
 from fleethealth.schemas import text_files
 from fleethealth.schemas.errors import BadInput, Problems
-from fleethealth.schemas.fields import PROFILE_FIELDS, as_text, checked, profile_from
+from fleethealth.schemas.fields import PROFILE_FIELDS, as_names, as_text, checked, profile_from
 from fleethealth.schemas.inventory import ListedHost
 from fleethealth.schemas.reports import Profile, Signal
 from fleethealth.schemas.signals import signal_field, signal_from
 
-_INVENTORY_FIELDS = ("host", "bmc", *PROFILE_FIELDS)
-_INVENTORY_ALIASES = {"hostname": "host", "host_name": "host", "node": "host", "links": "link", "gpus": "gpu_count"}
+_INVENTORY_FIELDS = ("host", "bmc", "aliases", *PROFILE_FIELDS)
+_INVENTORY_ALIASES = {
+    "hostname": "host",
+    "host_name": "host",
+    "node": "host",
+    "alias": "aliases",
+    "links": "link",
+    "gpus": "gpu_count",
+}
 _SIGNAL_FIELDS = ("ts", "host", "kind", "id", "job", "owner", "gpu", "link", "code", "detail")
 
 
@@ -68,10 +75,12 @@ def read_inventory(path: Path) -> list[ListedHost]:
             if "host" not in fields:
                 raise BadInput("host: missing")
             names = {name: as_text(name, fields[name]) for name in ("host", "bmc") if name in fields}
+            aliases = as_names("aliases", fields.get("aliases", []))
             profile = _spelled_alike(profile_from(fields), spellings)
-            host = checked(names | {"position": len(hosts), "profile": profile}, ListedHost)
-            if (first := first_places.setdefault(host.host.lower(), place)) != place:
-                raise BadInput(f"host: {host.host!r} is already listed at {first}")
+            host = checked(names | {"position": len(hosts), "profile": profile, "aliases": aliases}, ListedHost)
+            for name in (host.host, *host.aliases):
+                if (first := first_places.setdefault(name.lower(), place)) != place:
+                    raise BadInput(f"host: {name!r} is already listed at {first}")
             hosts.append(host)
         except BadInput as error:
             problems.add(place, error)

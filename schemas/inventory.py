@@ -4,13 +4,15 @@ Three writers feed the `inventory` topic, each under its own key so that none ca
 `setup` lists hosts, a scanner records what a host says of itself, and the controller retires hosts.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, structs
 
+from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import Group, GroupKind
-from fleethealth.schemas.reports import DEFAULT_CLUSTER, Name, Profile
+from fleethealth.schemas.reports import DEFAULT_CLUSTER, Name, Names, Profile
 
 _BLANK = Profile()
 _UNLISTED_POSITION = 2**31
@@ -21,6 +23,7 @@ class ListedHost(Struct, frozen=True, gc=False):
     position: int
     profile: Profile = _BLANK
     bmc: Name | None = None
+    aliases: Names = ()
 
 
 class ReportedHost(Struct, frozen=True, gc=False):
@@ -56,12 +59,24 @@ def memberships(profile: Profile) -> Iterator[tuple[GroupKind, str]]:
         yield "firmware", profile.firmware
 
 
+def _domain(name: str) -> str:
+    domain = name.lower().partition(".")[2]
+    return domain if re.search("[a-z]", domain) else ""  # an address has none
+
+
+def _skeleton(name: str) -> str:
+    """The same for gpu-007, GPU7 and gpu_07.example.org."""
+    short = name.partition(".")[0] if _domain(name) else name
+    return " ".join(part.lstrip("0") or "0" for part in re.findall(r"[^\W\d_]+|\d+", short.lower())) or name
+
+
 class Inventory:
     def __init__(self, records: Iterable[InventoryRecord] = ()) -> None:
         self.listed: dict[str, ListedHost] = {}
         self.reported: dict[str, ReportedHost] = {}
         self.retired: set[str] = set()
-        self._by_lower_case: dict[str, str] = {}
+        self._other_names: dict[str, str] = {}  # in lower case
+        self._by_skeleton: dict[str, str] | None = None  # made when a stranger first reports
         self._profiles: dict[Profile, Profile] = {}  # one copy for the hosts of a rack
         self._group_sizes: Counter[tuple[str, GroupKind, str]] = Counter()
         self._listed_in: Counter[str] = Counter()
@@ -82,17 +97,30 @@ class Inventory:
             if isinstance(record, ReportedHost):
                 self.reported[host] = record
             else:
-                self.listed[host] = record
-                if host != host.lower():
-                    self._by_lower_case[host.lower()] = host
+                self._list(record)
         self._count(host, +1)
 
     def resolve(self, name: str) -> str:
-        """The listed spelling of a host's name, since host names ignore letter case."""
+        """The listed name of a host that goes by an alias or another letter case."""
         if name in self.listed:
             return name
         lower = name.lower()
-        return lower if lower in self.listed else self._by_lower_case.get(lower, name)
+        return lower if lower in self.listed else self._other_names.get(lower, name)
+
+    def admit(self, name: str) -> str:
+        """Like `resolve`, but raises BadInput for a near miss, which would otherwise join as a second host."""
+        host = self.resolve(name)
+        if host in self.listed:
+            return host
+        if self._by_skeleton is None:
+            self._by_skeleton = {_skeleton(listed): listed for listed in self.listed}
+        near = self._by_skeleton.get(_skeleton(name))
+        if near is not None and (_domain(near) == _domain(name) or "" in (_domain(near), _domain(name))):
+            raise BadInput(
+                f"host: {name!r} is not in the inventory, but {near!r} is; "
+                "report under that name, or list this one among its `aliases` or as a host of its own"
+            )
+        return host
 
     def profile(self, host: str) -> Profile:
         """What is listed of a host, with blanks filled from what it says. A listed host cannot change cluster."""
@@ -127,6 +155,18 @@ class Inventory:
         if cluster is None:
             return self._listed_in.total() or self._unlisted_in.total()
         return self._listed_in[cluster] or self._unlisted_in[cluster]
+
+    def _list(self, record: ListedHost) -> None:
+        if before := self.listed.get(record.host):
+            for alias in before.aliases:
+                if self._other_names.get(alias.lower()) == record.host:
+                    del self._other_names[alias.lower()]
+        self.listed[record.host] = record
+        for name in (record.host, *record.aliases):
+            if name.lower() != record.host:
+                self._other_names[name.lower()] = record.host
+        if self._by_skeleton is not None:
+            self._by_skeleton[_skeleton(record.host)] = record.host
 
     def _count(self, host: str, step: int) -> None:
         if host not in self or host in self.retired:

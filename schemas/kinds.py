@@ -13,3 +13,4 @@ Kind = Literal[
 KINDS: tuple[Kind, ...] = get_args(Kind)
 HARD = frozenset({"memory_ecc", "off_bus", "gpu_hardware"})  # no program can cause one
 SOFT = frozenset({"nvlink", "thermal", "disk", "host_memory", "degraded"})  # needs confirmation
+FROM_SCANNER = frozenset({"silent", "dead", "heard"})

@@ -67,8 +67,8 @@ class Heartbeat(Struct, frozen=True, kw_only=True):
     hardware_id: Name | None = None
     running_jobs: Names = ()
     profile: Profile | None = None
-    gauges: bytes = b""  # see heartbeats.GAUGES
-    counters: bytes = b""  # see heartbeats.COUNTERS
+    gauges: bytes = b""  # see heartbeat_values.GAUGES
+    counters: bytes = b""  # see heartbeat_values.COUNTERS
 
 
 class Tick(Struct, frozen=True):

@@ -7,6 +7,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from fleethealth.schemas.kinds import FROM_SCANNER, Kind
+
 Mode = Literal["observe", "cordon", "repair", "simulate"]
 Seconds = Annotated[float, Meta(ge=0, le=366 * 86_400)]
 Period = Annotated[float, Meta(ge=0.001, le=366 * 86_400)]
@@ -166,6 +168,53 @@ class Kafka(Struct, frozen=True):
     connect_seconds: Annotated[float, Meta(ge=0.5, le=600)] = 5
 
 
+class Agent(Struct, frozen=True):
+    host: str = ""
+    token_file: str = ""
+    ca_file: str = ""
+    state_dir: str = "/var/lib/fleethealth"
+    kernel_log: str = "/dev/kmsg"
+    host_root: str = "/"
+    cluster: str = ""
+    rack: str = ""
+    links: dict[str, str] = {}
+    interval_seconds: Annotated[float, Meta(ge=0.1, le=3600)] = 10
+    gpu_source: Literal["auto", "nvml", "nvidia-smi", "dcgm-exporter", "none"] = "auto"
+    dcgm_url: str = "http://127.0.0.1:9400/metrics"
+    gpu_count: Annotated[int, Meta(ge=0, le=128)] = 0
+    pcie_width: Annotated[int, Meta(ge=0, le=32)] = 0
+    hung_seconds: Period = 30
+    driver_grace_seconds: Seconds = 900
+    boot_seconds: Seconds = 180
+    ignored_interfaces: tuple[str, ...] = ()
+    monitors: tuple[str, ...] = ()
+    spool_signals: AtLeastOne = 10_000
+    signals_per_minute: AtLeastOne = 60
+    fast_path: tuple[str, ...] = ()
+    self_test: tuple[str, ...] = ()
+    self_test_seconds: Period = 300
+    self_test_every_seconds: Period = 86_400
+    check_log_seconds: Seconds = 600
+    xids: dict[str, Kind] = {}
+    sxids: dict[str, Kind] = {}
+
+    def __post_init__(self) -> None:
+        for code, kind in (self.xids | self.sxids).items():
+            if not (code.isascii() and code.isdecimal() and len(code) < 10) or kind in FROM_SCANNER:
+                raise ValueError(f"{code} = {kind!r} must give a code's number a kind that a host may report")
+
+
+class Gateway(Struct, frozen=True):
+    listen: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=1, le=65_535)] = 8470
+    key_file: str = ""
+    tls_certificate: str = ""
+    tls_key: str = ""
+    requests_per_second: Annotated[float, Meta(gt=0, le=10**6)] = 2
+    burst: AtLeastOne = 30
+    kafka_seconds: Annotated[float, Meta(ge=0.1, le=60)] = 5
+
+
 class Cluster(Struct, frozen=True):
     mode: Mode | None = None
 
@@ -175,7 +224,10 @@ class Settings(Struct, frozen=True):
     mode: Mode = "observe"
     bootstrap: Annotated[str, Meta(min_length=1)] = "127.0.0.1:19092"
     prefix: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9._-]{0,200}\Z")] = "fleethealth."
+    url: Annotated[str, Meta(pattern=r"\Ahttps?://\S+\Z")] = "http://127.0.0.1:8470"
     kafka: Kafka = Kafka()
+    agent: Agent = Agent()
+    gateway: Gateway = Gateway()
     readings: Readings = Readings()
     rules: Rules = Rules()
     budget: Budget = Budget()

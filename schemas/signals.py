@@ -7,7 +7,7 @@ from typing import Any
 
 from fleethealth.schemas.errors import BadInput, shown, suggestion
 from fleethealth.schemas.fields import as_text, checked
-from fleethealth.schemas.kinds import KINDS
+from fleethealth.schemas.kinds import FROM_SCANNER, KINDS
 from fleethealth.schemas.reports import MAX_DETAIL_CHARS, Signal
 from fleethealth.schemas.settings import Rules, ms
 from fleethealth.schemas.times import check_seconds, parse_seconds
@@ -75,7 +75,7 @@ class Folder:
         self._older: dict[tuple[str | None, ...], tuple[int, set[str]]] = {}
 
     def admits(self, signal: Signal, at_ms: int) -> bool:
-        if signal.kind in ("silent", "dead", "heard"):
+        if signal.kind in FROM_SCANNER:
             return True
         key = (signal.host, signal.kind, signal.job, signal.link)
         burst = self._recent.get(key) or self._older.get(key)

@@ -1,7 +1,9 @@
 """Small pieces of the sentences in which verdicts and events give their reasons."""
 
+import re
 from collections.abc import Iterable
 
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _NAMES_SHOWN = 4
 
 
@@ -21,3 +23,8 @@ def listed(names: Iterable[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def printable(text: str) -> str:
+    """Hosts' and people's text must not be able to steer a terminal."""
+    return _UNPRINTABLE.sub(" ", text)

@@ -13,6 +13,7 @@ from fleethealth.schemas.errors import BadInput, shown
 from fleethealth.schemas.faults import GroupKind
 from fleethealth.schemas.fields import checked
 from fleethealth.schemas.settings import ms
+from fleethealth.schemas.wording import printable
 
 _HOST_VERBS: dict[Verb, str] = {
     "cordon": "keep new work off hosts until you uncordon them",
@@ -72,7 +73,6 @@ def _actor() -> str:
 
 def _give(verb: Verb, options: Options) -> int:
     from fleethealth.consumers.client import give_commands
-    from fleethealth.timeline import printable
 
     fields = {
         "verb": verb,
@@ -112,7 +112,6 @@ def _hosts(options: Options) -> None:
     from fleethealth.consumers.store import read_committed
     from fleethealth.infra.admin import Admin
     from fleethealth.infra.inventory_topic import read_inventory_topic
-    from fleethealth.timeline import printable
 
     settings = settings_from(options)
     Admin(settings).check_topics()

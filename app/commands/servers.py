@@ -1,5 +1,6 @@
 """Commands that run or prepare the roles."""
 
+import argparse
 import os
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from fleethealth.infra.inventory_topic import InventoryUpdate
 
 _ROLES = {
+    "gateway": "run a gateway, which takes agents' reports over HTTP",
     "scanner": "run a scanner, which turns reports into faults",
     "triage": "run a triage worker, which turns faults into verdicts",
     "controller": "run a controller, which walks hosts through repair",
@@ -36,11 +38,23 @@ def register(commands: Commands) -> None:
         "--kafka-port", type=within(int, 0, 65535), default=_LOCAL_PORT, metavar="N", help="of the local Kafka"
     )
 
+    _add_listening_options(parser)
+
     parser = command(commands, "setup", _setup, "create or check the topics, and load or update the inventory")
     parser.add_argument("--inventory", type=Path, metavar="FILE", help="hosts, as CSV, JSON or TOML")
 
     for role, summary in _ROLES.items():
-        command(commands, role, partial(_run_role, role), summary)
+        parser = command(commands, role, partial(_run_role, role), summary)
+        if role == "gateway":
+            _add_listening_options(parser)
+
+
+def _add_listening_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--listen", dest="gateway.listen", metavar="ADDR", help="default 127.0.0.1; others need tokens")
+    parser.add_argument("--port", dest="gateway.port", type=within(int, 1, 65535), metavar="N", help="default 8470")
+    parser.add_argument(
+        "--key-file", dest="gateway.key_file", metavar="FILE", help="require tokens signed by these keys"
+    )
 
 
 def _demo(options: Options) -> int:
@@ -56,22 +70,25 @@ def _demo(options: Options) -> int:
 def _up(options: Options) -> None:
     require_server_extra()
     from fleethealth.infra.processes import stop_on_signal
+    from fleethealth.producers.gateway.server import check_settings, url_of
     from fleethealth.schemas.input_files import read_inventory
-    from fleethealth.stack import Stack
+    from fleethealth.stack import ROLES, Stack
     from fleethealth.timeline import Timeline
 
     none_given = "none given"
     settings = settings_from(options, bootstrap=none_given)
     _refuse_real_modes(settings)
+    check_settings(settings.gateway)
     hosts = read_inventory(options.inventory) if options.inventory else []
     stop = stop_on_signal()
     kafka_port = options.kafka_port if settings.bootstrap == none_given else None
-    with Stack(settings, options.data_dir, _say, kafka_port=kafka_port) as stack:
+    with Stack(settings, options.data_dir, _say, kafka_port=kafka_port, roles=(*ROLES, "gateway")) as stack:
         stack.start(hosts, stop)
         if stack.inventory_update:
             _report_inventory(stack.inventory_update)
         if not stop.is_set():
             _say(f"Ready in {settings.mode} mode, with Kafka at {stack.settings.bootstrap}")
+            _say(f"Agents report to {url_of(settings.gateway)}")
             _say(f"Logs are in {options.data_dir / 'logs'}. Ctrl-C stops everything.\n")
         timeline = Timeline()
         while not stop.is_set():
@@ -121,11 +138,17 @@ def _run_role(role: str, options: Options) -> None:
     stop = stop_on_signal()
     if role == "controller":
         _refuse_real_modes(settings)
-    if role == "triage":
+    if role in ("triage", "gateway"):
         require_server_extra()
+    if role == "gateway":
+        from fleethealth.producers.gateway.server import check_settings, run_gateway
+
+        check_settings(settings.gateway)
     _check_kafka(settings)
     configure_logging(f"{role}[{os.getpid()}]")
-    if role == "scanner":
+    if role == "gateway":
+        run_gateway(settings, stop)
+    elif role == "scanner":
         from fleethealth.streams.scanner import Scanner
 
         Scanner(settings, stop).run()

@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 from fleethealth.schemas import codec
 from fleethealth.schemas.control import Command, Event, Order, Verb
 from fleethealth.schemas.inventory import ListedHost, memberships
+from fleethealth.schemas.kinds import FROM_SCANNER
 from fleethealth.schemas.reports import Profile, Signal
 from fleethealth.schemas.settings import Settings
 from fleethealth.simulator.agenda import Agenda
@@ -49,7 +50,7 @@ class System:
         self.signal_watchers: list[Callable[[Signal, int], None]] = []
         self.broker_back_ms = 0
         self._on_call_seconds = on_call_seconds
-        self._holds_ms: dict[str | None, int] = {}
+        self._commands: dict[str | None, Command] = {}
 
     def in_service(self, host: str) -> bool:
         return self.checkers.states[host] == "healthy"
@@ -71,7 +72,7 @@ class System:
             for watcher in self.signal_watchers:
                 watcher(sent, now_ms)
 
-        luck = 1 if signal.kind in ("silent", "dead", "heard") else self.chance.random()
+        luck = 1 if signal.kind in FROM_SCANNER else self.chance.random()
         self.agenda.after(self.chance.uniform(1, 20) if luck < 0.03 else self.chance.uniform(0, 0.1), deliver)
         self.happened["delay"] += luck < 0.03
         if 0.03 < luck < 0.08:
@@ -80,7 +81,7 @@ class System:
 
     def command(self, verb: Verb, subject: str | None, hold_ms: int = 0) -> None:
         command = Command(self.world.new_name("command"), verb, subject, "on-call", "simulated", duration_ms=hold_ms)
-        self._holds_ms[command.id] = hold_ms
+        self._commands[command.id] = command
         self.log.for_controller.append((command, self.agenda.now_ms))
 
     def next_deadline_ms(self) -> int | None:
@@ -110,9 +111,14 @@ class System:
         self.happened[event.blame.rule if event.type == "verdict" and event.blame else event.type] += 1
         for watcher in self.watchers:
             watcher(event)
-        self.checkers.on_event(event, self._holds_ms.get(event.ref, 0))
+        self.checkers.on_event(event, self._commands[event.ref].duration_ms if event.type == "command" else 0)
         if event.type in ("page", "ticket"):
             self.agenda.after(self._on_call_seconds, partial(self._answer, event))
+        elif event.to_state == "retired":
+            self.world.cure(event.subject)  # it is gone, and its symptoms with it
+        elif event.refused and "give it again" in event.reason:
+            given = self._commands[event.ref]
+            self.command(given.verb, given.subject, given.duration_ms)
 
     def _answer(self, call: Event) -> None:
         """The person on call acts only on pages and tickets, so a host that is stuck without one stays stuck."""

@@ -138,7 +138,7 @@ class Trial:
             self._ever_retired.add(host)
 
     def _give(self, verb: Verb, subject: str | None) -> None:
-        if subject in self._world.sick and verb in ("uncordon", "retire"):
+        if subject in self._world.sick and verb == "uncordon":
             self._world.cure(subject)  # the person has seen to it
         self._system.command(verb, subject, self._chance.choice((60_000, 900_000)) if verb == "maintenance" else 0)
 

@@ -72,7 +72,7 @@ class PartitionScanner:
     def on_signal(self, signal: Signal, append_ms: int) -> bool:
         """False if it comes to nothing: a notice, or more of a burst."""
         at_ms = time_of(signal, append_ms)
-        if (host := self._inventory.resolve(signal.host)) != signal.host:
+        if (host := self._inventory.admit(signal.host)) != signal.host:
             signal = replace(signal, host=host)
         if host not in self._inventory:
             self._report(ReportedHost(host))
@@ -115,7 +115,7 @@ class PartitionScanner:
             heartbeat = heartbeat_from(_json_fields(key, value))
         if not isinstance(heartbeat, Heartbeat):
             return
-        host = self._inventory.resolve(heartbeat.host)
+        host = self._inventory.admit(heartbeat.host)
         host_key = host.encode()
         if host_key not in self.roster.hosts and not self._owns(host_key):
             # Watched from two partitions, a host would look silent on one of them.

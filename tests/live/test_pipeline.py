@@ -13,7 +13,7 @@ from fleethealth.infra.admin import Admin
 from fleethealth.infra.inventory_topic import read_inventory_topic
 from fleethealth.schemas import codec
 from fleethealth.schemas.faults import FAULTS_RECORDS, Faults, HostNote
-from fleethealth.schemas.heartbeats import COUNTERS, GAUGES
+from fleethealth.schemas.heartbeat_values import COUNTERS, GAUGES
 from fleethealth.schemas.input_files import read_inventory
 from fleethealth.schemas.reports import Heartbeat, Signal
 from support import build

@@ -27,7 +27,17 @@ def up(tmp_path):
     port, runs = free_port(), []
 
     def start(*arguments):
-        argv = [sys.executable, "-m", "fleethealth", "up", "--kafka-port", str(port), *map(str, arguments)]
+        argv = [
+            sys.executable,
+            "-m",
+            "fleethealth",
+            "up",
+            "--kafka-port",
+            str(port),
+            "--port",
+            str(free_port()),
+            *map(str, arguments),
+        ]
         runs.append(run := Child("up", argv, tmp_path / f"up-{len(runs)}.log", folder=tmp_path))
         run.start()
         wait_for(lambda: "Ready" in run.log.read_text() or not run.running, "`up` to be ready", 180)
@@ -75,7 +85,8 @@ def test_up_restarts_a_role_stops_cleanly_and_resumes(up, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", ["setup", "scanner", "triage", "controller", "up", "hosts", "simulate", "emit --host a --kind disk"]
+    "command",
+    ["setup", "gateway", "scanner", "triage", "controller", "up", "hosts", "simulate", "emit --host a --kind disk"],
 )
 def test_an_unreachable_broker_is_one_message(command, tmp_path, monkeypatch):
     monkeypatch.setenv("FLEETHEALTH_KAFKA_CONNECT_SECONDS", "0.5")

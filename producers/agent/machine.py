@@ -1,0 +1,115 @@
+"""What /proc and /sys say of this host: its boot, its network ports, its disks and its PCI slots."""
+
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import orjson
+
+_ADMINISTRATIVELY_UP = 0x1
+
+
+class Port(NamedTuple):
+    name: str
+    is_up: bool
+    gigabits: float | None
+    times_down: int | None
+
+
+def read(path: Path) -> str:
+    """Empty where the kernel has no answer, as for the speed of a link that is down."""
+    try:
+        return path.read_bytes().decode(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _first_number(text: str) -> float | None:
+    try:
+        return float(text.split()[0].rstrip(":"))
+    except (ValueError, IndexError):
+        return None
+
+
+class Machine:
+    def __init__(self, root: str) -> None:
+        self.root = Path(root)
+
+    def boot_id(self) -> str:
+        return read(self.root / "proc/sys/kernel/random/boot_id") or "unknown"
+
+    def uptime(self) -> float:
+        return _first_number(read(self.root / "proc/uptime")) or 0.0
+
+    def nvidia_slots(self) -> int:
+        """GPUs on the bus that this host's driver should serve. One passed through to a guest is not among them."""
+        return sum(
+            read(device / "vendor") == "0x10de"
+            and read(device / "class").startswith("0x03")
+            and (device / "driver").resolve().name not in ("vfio-pci", "pci-stub", "nouveau")
+            for device in self.root.glob("sys/bus/pci/devices/*")
+        )
+
+    def ports(self) -> list[Port]:
+        """Physical ports that are switched on."""
+        ports = []
+        for folder in sorted(self.root.glob("sys/class/net/*")):
+            is_physical = (folder / "device").exists() and not (folder / "device/physfn").exists()
+            # Type 1 is Ethernet. InfiniBand ports are read below, whether or not they carry IP.
+            if (
+                is_physical
+                and read(folder / "type") == "1"
+                and int(read(folder / "flags") or "0", 16) & _ADMINISTRATIVELY_UP
+            ):
+                megabits, downs = (
+                    _first_number(read(folder / "speed")),
+                    _first_number(read(folder / "carrier_down_count")),
+                )
+                gigabits = megabits / 1000 if megabits and megabits > 0 else None
+                ports.append(
+                    Port(folder.name, read(folder / "carrier") == "1", gigabits, None if downs is None else int(downs))
+                )
+        for folder in sorted(self.root.glob("sys/class/infiniband/*/ports/*")):
+            if read(folder / "link_layer") == "InfiniBand" and "Disabled" not in read(folder / "phys_state"):
+                name, downs = (
+                    f"{folder.parents[1].name}/{folder.name}",
+                    _first_number(read(folder / "counters/link_downed")),
+                )
+                is_up, gigabits = "ACTIVE" in read(folder / "state"), _first_number(read(folder / "rate"))
+                ports.append(Port(name, is_up, gigabits, None if downs is None else int(downs)))
+        return ports
+
+    def disks(self) -> dict[str, str | None]:
+        """What is wrong with each disk whose health can be seen, or None."""
+        disks: dict[str, str | None] = {}
+        for folder in (*self.root.glob("sys/class/nvme/*"), *self.root.glob("sys/block/sd*/device")):
+            name = folder.parent.name if folder.name == "device" else folder.name
+            if state := read(folder / "state"):
+                disks[name] = f"it is {state}" if state in ("dead", "offline") else None
+        for folder in self.root.glob("sys/block/md*/md"):
+            if missing := read(folder / "degraded"):
+                disks[folder.parent.name] = None if missing == "0" else f"the array lacks {missing} of its members"
+        return disks
+
+
+def smart_health() -> dict[str, str | None]:
+    """Each disk's own verdict, where smartctl is installed."""
+    if not shutil.which("smartctl"):
+        return {}
+    disks: dict[str, str | None] = {}
+    for device in _smartctl("--scan").get("devices", ()):
+        # A disk that is asleep is left so.
+        status = _smartctl("-H", "-n", "standby", "-d", device["type"], device["name"]).get("smart_status")
+        if status is not None:
+            disks[device["name"]] = None if status.get("passed", True) else "it fails its SMART self-assessment"
+    return disks
+
+
+def _smartctl(*arguments: str) -> dict[str, Any]:
+    try:
+        output = subprocess.run(["smartctl", "--json", *arguments], capture_output=True, timeout=30, check=False).stdout
+        answer = orjson.loads(output)
+    except (OSError, subprocess.TimeoutExpired, orjson.JSONDecodeError):
+        return {}
+    return answer if isinstance(answer, dict) else {}

@@ -1,0 +1,145 @@
+"""Delivery to the gateway. Signals are retried until it takes them; a heartbeat is sent once, as the next says more."""
+
+import http.client
+import logging
+import random
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
+
+import orjson
+
+from fleethealth.producers.agent.machine import Machine, read
+from fleethealth.producers.agent.spool import Spool, Spooled
+from fleethealth.schemas.errors import BadInput
+from fleethealth.schemas.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_REQUEST_SECONDS = 8
+_BATCH = 50
+_LONGEST_BACKOFF_SECONDS = 15
+_MAX_AGE_SECONDS = 5 * 366 * 86_400
+
+
+class Answer(NamedTuple):
+    status: int  # 0 if there was none
+    text: str = ""
+    retry_seconds: float = 0
+
+
+class Connection:
+    def __init__(self, settings: Settings, host: str) -> None:
+        agent, url = settings.agent, urlsplit(settings.url)
+        self._url, self._path = settings.url, f"{url.path.rstrip('/')}/v1/hosts/{quote(host, safe='')}"
+        self._token_file = Path(agent.token_file) if agent.token_file else None
+        if self._token_file and not read(self._token_file):
+            raise BadInput(f"agent.token_file: {self._token_file} is missing, empty or unreadable")
+        self._http: http.client.HTTPConnection
+        try:
+            if url.scheme == "https":
+                context = ssl.create_default_context(cafile=agent.ca_file or None)
+                self._http = http.client.HTTPSConnection(url.netloc, timeout=_REQUEST_SECONDS, context=context)
+            else:
+                self._http = http.client.HTTPConnection(url.netloc, timeout=_REQUEST_SECONDS)
+        except http.client.InvalidURL as error:
+            raise BadInput(f"url: {error}") from None
+        except OSError as error:
+            raise BadInput(f"agent.ca_file: cannot use {agent.ca_file}: {error.strerror}") from None
+
+    def post(self, route: str, body: object) -> Answer:
+        was_open = self._http.sock is not None
+        answer = self._post(route, body)
+        if answer.status == 0 and was_open:  # the gateway may have closed an idle connection
+            answer = self._post(route, body)
+        if answer.status != 202:
+            log.warning("%s did not take the %s: %s", self._url, route, f"{answer.status or ''} {answer.text}".strip())
+        return answer
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _post(self, route: str, body: object) -> Answer:
+        headers = {"Content-Type": "application/json"}
+        if self._token_file:  # read each time, so that a new token needs no restart
+            headers["Authorization"] = f"Bearer {read(self._token_file).lstrip(chr(0xFEFF))}"
+        try:
+            self._http.request("POST", f"{self._path}/{route}", orjson.dumps(body), headers)
+            response = self._http.getresponse()
+            text, wait = response.read(65_536).decode(errors="replace"), response.getheader("Retry-After", "")
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            self._http.close()
+            return Answer(0, "the token is not one line of text" if type(error) is ValueError else str(error))
+        return Answer(response.status, text[:300], min(int(wait), 60) if wait.isdecimal() else 0)
+
+
+class Uplink:
+    def __init__(
+        self, settings: Settings, host: str, spool: Spool, machine: Machine, heartbeat: Callable[[], dict[str, Any]]
+    ) -> None:
+        self._interval_seconds = settings.agent.interval_seconds
+        self._spool, self._machine, self._heartbeat = spool, machine, heartbeat
+        self._boot_id = machine.boot_id()
+        self._for_signals, self._for_heartbeats = Connection(settings, host), Connection(settings, host)
+        self._stop = threading.Event()
+        self._threads = [
+            threading.Thread(target=job, daemon=True) for job in (self._send_signals, self._send_heartbeats)
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def is_alive(self) -> bool:
+        return all(thread.is_alive() for thread in self._threads)
+
+    def stop(self) -> None:
+        """Sends what it quickly can, and says goodbye. The rest stays in the spool."""
+        self._stop.set()
+        self._spool.has_signals.set()
+        deadline = time.monotonic() + _REQUEST_SECONDS
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _send_heartbeats(self) -> None:
+        while True:
+            self._for_heartbeats.post("heartbeat", self._heartbeat())
+            # Jitter keeps hosts that booted together from reporting in step.
+            if self._stop.wait(self._interval_seconds * random.uniform(0.9, 1)):
+                self._for_heartbeats.post("heartbeat", self._heartbeat() | {"goodbye": True})
+                return
+
+    def _send_signals(self) -> None:
+        backoff_seconds, batch_size = 0.0, _BATCH
+        while True:
+            self._spool.has_signals.clear()
+            is_last_round, batch = self._stop.is_set(), self._spool.oldest(batch_size)
+            if not batch:
+                if is_last_round:
+                    return
+                self._for_signals.close()
+                self._spool.has_signals.wait()
+                continue
+            answer = self._for_signals.post("signals", [self._aged(each) for each in batch.values()])
+            if answer.status == 202:
+                self._spool.remove(batch)
+                backoff_seconds, batch_size = 0, _BATCH
+            elif answer.status in (413, 422) and len(batch) > 1:
+                batch_size = len(batch) // 2
+            elif answer.status == 422:  # it would be refused for ever, and hold up the rest
+                log.error("this signal is given up: %s", next(iter(batch.values())).fields)
+                self._spool.remove(batch)
+            elif is_last_round:
+                return
+            else:
+                backoff_seconds = min(2 * backoff_seconds or 0.5, _LONGEST_BACKOFF_SECONDS)
+                self._stop.wait(answer.retry_seconds + random.uniform(backoff_seconds / 2, backoff_seconds))
+
+    def _aged(self, spooled: Spooled) -> dict[str, Any]:
+        uptime = self._machine.uptime()
+        age = uptime - spooled.uptime if spooled.boot_id == self._boot_id else max(time.time() - spooled.ts, uptime)
+        return spooled.fields | {"age": min(max(round(age, 3), 0), _MAX_AGE_SECONDS)}

@@ -1,0 +1,1 @@
+"""The gateway: authenticates agents and appends their reports."""

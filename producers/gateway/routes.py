@@ -1,0 +1,147 @@
+"""The agents' two routes, as bare ASGI: a framework's validation would cost more than all the rest of a request."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+import orjson
+
+from fleethealth.infra.tokens import Forged, Verifier
+from fleethealth.producers.gateway.appender import Appender
+from fleethealth.producers.gateway.limits import RateLimit
+from fleethealth.schemas import codec
+from fleethealth.schemas.errors import BadInput, shown
+from fleethealth.schemas.heartbeats import heartbeat_from
+from fleethealth.schemas.inventory import Inventory
+from fleethealth.schemas.kinds import FROM_SCANNER
+from fleethealth.schemas.reports import MAX_NAME_CHARS, MAX_REPORT_BYTES
+from fleethealth.schemas.settings import Settings
+from fleethealth.schemas.signals import signal_from
+from fleethealth.schemas.topics import Topics
+
+MAX_BODY_BYTES = {"heartbeat": MAX_REPORT_BYTES, "signals": 4 * MAX_REPORT_BYTES}
+MAX_SIGNALS = 100
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Scope]]
+Send = Callable[[Scope], Awaitable[None]]
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: object, **headers: str) -> None:
+        self.status, self.message = status, str(message)
+        self.headers = [(name.replace("_", "-").encode(), value.encode()) for name, value in headers.items()]
+
+
+class Routes:
+    def __init__(self, settings: Settings, inventory: Inventory, verifier: Verifier | None) -> None:
+        topics, gateway = Topics(settings), settings.gateway
+        self._topics = {"heartbeat": topics.heartbeats, "signals": topics.signals}
+        # Apart, so that a storm of signals cannot make its host look silent.
+        self._limits = {route: RateLimit(gateway.requests_per_second, gateway.burst) for route in self._topics}
+        self._inventory, self._verifier = inventory, verifier
+        self._appender = Appender(settings)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = [(b"content-type", b"application/json")]
+        try:
+            if scope["path"] == "/healthz":
+                status, body = 200, b'{"ok":true}'
+            else:
+                status, body = 202, b'{"accepted":%d}' % await self._report(scope, receive)
+        except Refusal as refusal:
+            status, body = refusal.status, orjson.dumps({"error": refusal.message})
+            headers += refusal.headers
+        headers.append((b"content-length", b"%d" % len(body)))
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+    async def _report(self, scope: Scope, receive: Receive) -> int:
+        name, _, route = scope["path"].removeprefix("/v1/hosts/").rpartition("/")
+        if (
+            not scope["path"].startswith("/v1/hosts/")
+            or route not in self._topics
+            or not 0 < len(name) <= MAX_NAME_CHARS
+        ):
+            raise Refusal(404, "the routes are POST /v1/hosts/{id}/heartbeat and POST /v1/hosts/{id}/signals")
+        if scope["method"] != "POST":
+            raise Refusal(405, "use POST", allow="POST")
+        headers = dict(scope["headers"])
+        self._authorise(headers, name)
+        try:
+            host = self._inventory.admit(name)
+        except BadInput as error:
+            raise Refusal(409, error) from None
+        if wait_seconds := self._limits[route].wait_seconds(host, time.monotonic()):
+            raise Refusal(429, f"{host} is sending too often", retry_after=str(math.ceil(wait_seconds)))
+        body = await _read_body(receive, headers, MAX_BODY_BYTES[route])
+        try:
+            values = [self._heartbeat(body, host)] if route == "heartbeat" else self._signals(body, host)
+        except BadInput as error:
+            raise Refusal(422, error) from None
+        if values and (problem := await self._appender.append(self._topics[route], host, values)):
+            raise Refusal(503, f"Kafka has not taken it: {problem}", retry_after="2")
+        return len(values)
+
+    def _authorise(self, headers: dict[bytes, bytes], name: str) -> None:
+        if self._verifier is None:
+            if b"origin" in headers:  # or any page open in a browser on this machine could report faults
+                raise Refusal(403, "requests from web pages are refused")
+            return
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        try:
+            if scheme.lower() != b"bearer":
+                raise Forged("give the host's token as `Authorization: Bearer TOKEN`")
+            holder = self._verifier.verify(token.strip())
+        except Forged as error:
+            raise Refusal(401, error, www_authenticate="Bearer") from None
+        resolve = self._inventory.resolve
+        if holder.role != "agent" or resolve(holder.name).lower() != resolve(name).lower():
+            raise Refusal(403, f"this token is for the {holder.role} {holder.name!r}, not the agent of {name!r}")
+
+    def _fields(self, fields: object, host: str) -> dict[str, Any]:
+        if not isinstance(fields, dict):
+            raise BadInput(f"expected a JSON object, got {shown(fields)}")
+        if "host" in fields and self._inventory.resolve(str(fields["host"])) != host:
+            raise BadInput(f"host: {shown(fields['host'])} is not the host in the path")
+        fields["host"] = host
+        return fields
+
+    def _heartbeat(self, body: object, host: str) -> bytes:
+        value = codec.encode(heartbeat_from(self._fields(body, host)))
+        if len(value) > MAX_REPORT_BYTES:
+            raise Refusal(413, f"the heartbeat comes to over {MAX_REPORT_BYTES} bytes")
+        return value
+
+    def _signals(self, body: object, host: str) -> list[bytes]:
+        """All of a list is taken, or none."""
+        items = body if isinstance(body, list) else [body]
+        if len(items) > MAX_SIGNALS:
+            raise Refusal(413, f"{len(items)} signals are over the limit of {MAX_SIGNALS} a request")
+        values = []
+        for index, item in enumerate(items):
+            try:
+                signal = signal_from(self._fields(item, host))
+                if signal.kind in FROM_SCANNER:
+                    raise BadInput(f"kind: only a scanner may say {signal.kind!r}")
+            except BadInput as error:
+                raise BadInput(f"[{index}].{error}" if items is body else error) from None
+            values.append(codec.encode(signal))
+        return values
+
+
+async def _read_body(receive: Receive, headers: dict[bytes, bytes], most_bytes: int) -> object:
+    body, size = b"", int(headers.get(b"content-length", 0))
+    while size <= most_bytes:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise Refusal(400, "the request was cut short")
+        body += message.get("body", b"")
+        size = len(body)
+        if size <= most_bytes and not message.get("more_body"):
+            try:
+                return orjson.loads(body.removeprefix(b"\xef\xbb\xbf"))
+            except orjson.JSONDecodeError as error:
+                raise Refusal(400, f"the body is not JSON: {error}") from None
+    raise Refusal(413, f"the body is over the limit of {most_bytes} bytes", connection="close")
