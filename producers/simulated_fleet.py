@@ -147,11 +147,11 @@ class SimulatedFleet:
         key = (variant, gpu_count, is_busy)
         if key not in self._readings:
             noise = random.Random(f"{self._seed} {key}")
-            self._readings[key] = pack_gpus([_gpu(noise, is_busy) for _ in range(gpu_count)])
+            self._readings[key] = pack_gpus([gpu_values(noise, is_busy) for _ in range(gpu_count)])
         return self._readings[key]
 
 
-def _gpu(noise: random.Random, is_busy: bool) -> dict[str, float]:
+def gpu_values(noise: random.Random, is_busy: bool) -> dict[str, float]:
     load = noise.uniform(0.8, 1) if is_busy else 0
     return {
         "temperature_c": round(32 + 42 * load + noise.uniform(-4, 4)),

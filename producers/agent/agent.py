@@ -150,7 +150,8 @@ class HostAgent:
             return
         ports = [port for port in found if self._host_log.is_watched(port.name)]
         bad = self._health.bad_ports(ports, self._uptime, _PORT_PATIENCE_SECONDS)
-        self._fields["ports"] = {"network_ok": not bad if ports else None}
+        is_in_doubt = not ports or (self._health.has_doubtful_ports and not bad)
+        self._fields["ports"] = {"network_ok": None if is_in_doubt else not bad}
         for name, detail in bad.items():
             # Timed from the kernel's own line, so that hosts behind one dead switch coincide.
             since = self._host_log.down_since.get(name)

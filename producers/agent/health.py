@@ -107,6 +107,11 @@ class Health:
             return {}
         return {name: what for name, what in bad.items() if uptime - self._bad_since[name] >= patience_seconds}
 
+    @property
+    def has_doubtful_ports(self) -> bool:
+        """Also while one has not yet been bad for long enough to say so."""
+        return bool(self._bad_since)
+
     def counted_flaps(self, ports: Iterable[Port], uptime: float) -> dict[str, int]:
         """How often each port has gone down and come back since the last call, by its own counter."""
         flaps = {}

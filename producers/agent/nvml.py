@@ -40,6 +40,8 @@ def _read_gpu(index: int) -> Gpu:
     def attempt(call: Callable[..., Any], *arguments: object) -> Any:
         try:
             return call(*arguments)
+        except pynvml.NVMLLibraryMismatchError:  # the driver is older than this call
+            return None
         except pynvml.NVMLError as error:
             gpu.lost |= error.value in _LOST
             gpu.needs_reset = error.value == pynvml.NVML_ERROR_RESET_REQUIRED or gpu.needs_reset

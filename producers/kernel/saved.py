@@ -17,7 +17,7 @@ from fleethealth.schemas.settings import Agent
 
 _CHUNK_BYTES = 1 << 18
 _MAX_LINE_BYTES = 1 << 16
-_NEEDLES = (*KEYWORDS, b'"MESSAGE":[', b'"MESSAGE" : [')  # the journal writes odd text as an array of bytes
+_NEEDLES = (*KEYWORDS, b'"MESSAGE":[', b'"MESSAGE": [')  # the journal writes odd text as an array of bytes
 _OTHER_FORMATS = {b"LPKSHHRH": "a binary journal; save it with `journalctl -o json`"} | dict.fromkeys(
     (b"PK\x03\x04", b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd"), "compressed, and not with gzip; unpack it first"
 )

@@ -7,7 +7,7 @@ import pytest
 from fleethealth.schemas import codec
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.heartbeats import heartbeat_from
-from fleethealth.schemas.inventory import Inventory, Retirement
+from fleethealth.schemas.inventory import Inventory, ListedHost, Retirement
 from fleethealth.schemas.reports import Signal, Tick
 from fleethealth.streams.scan import partition
 from support import build
@@ -216,6 +216,25 @@ def test_a_host_joins_with_what_it_says_and_the_inventory_wins(p):
         ("h0", "default", "rack-0"),
     ]
     assert (p.inventory.profile("h0").firmware, "stranger" in p.inventory.listed) == ("1.2", False)
+
+
+def test_an_alias_is_its_host_and_a_near_miss_does_not_join(p):
+    p.inventory.apply(ListedHost("gpu-007.east.example.org", 9, aliases=("slurm7",)))
+    p.scanner.on_signal(Signal("SLURM7", "off_bus"), START_MS)
+    for near_miss in ("gpu-007", "GPU7", "gpu_07.east.example.org"):
+        with pytest.raises(BadInput, match=r"but 'gpu-007\.east\.example\.org' is"):
+            p.beat(0, near_miss)
+    for stranger in ("gpu-070", "gpu-007.west.example.org"):
+        p.beat(0, stranger)
+    assert [fault.host for fault in p.faults] == ["gpu-007.east.example.org"]
+    assert [record.host for record in p.reported] == ["gpu-070", "gpu-007.west.example.org"]
+
+
+def test_a_bad_heartbeat_that_arrives_after_a_good_one_does_not_stick(p):
+    p.run(0, 11, "h0")
+    p.beat(11, nvlink_ok=False)
+    p.run(12, 200, "h0")
+    assert p.said == [(11, "h0", "nvlink")]
 
 
 def test_a_retired_host_is_not_heard_until_its_hardware_is_new(p):

@@ -17,7 +17,7 @@ from support import build
 from support.outcome import Outcome
 
 
-def wait_for(condition, what, seconds=90):
+def wait_for(condition, what, seconds=75):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
