@@ -31,4 +31,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     except KeyboardInterrupt:
         return 1
+    except _kafka_errors() as error:
+        print(f"fleethealth: Kafka: {error.args[0].str()}", file=sys.stderr)
+        return 1
     return status or 0
+
+
+def _kafka_errors() -> tuple[type[Exception], ...]:
+    """Without importing the client, which the agent must not load."""
+    client = sys.modules.get("confluent_kafka")
+    return (client.KafkaException,) if client else ()

@@ -135,9 +135,7 @@ def gateway(folder: Path, hosts: int = 20_000, rounds: int = 8) -> None:
                 len(batch) / (cpu_seconds(process) - before),
                 len(batch) / (time.monotonic() - start),
             )
-            print(
-                f"gateway  {len(body):,}-byte heartbeats, {what}: {per_cpu_second:,.0f} per CPU-second, {per_second:,.0f}/s"
-            )
+            print(f"gateway  {len(body):,} bytes, {what}: {per_cpu_second:,.0f} per CPU-second, {per_second:,.0f}/s")
         admin = Admin(stack.settings)
         assert sum(admin.end_offsets(admin.topics.heartbeats)) >= hosts * (rounds + 1)
 

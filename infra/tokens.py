@@ -1,6 +1,7 @@
 """Signed tokens, so that 100,000 hosts need no table: only the keys, and the few names whose tokens are revoked."""
 
 import fcntl
+import hashlib
 import logging
 import os
 import secrets
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
-import jwt
+import itsdangerous
 import msgspec
 
 from fleethealth.schemas.errors import BadInput
@@ -18,6 +19,7 @@ from fleethealth.schemas.text_files import read_text
 
 log = logging.getLogger(__name__)
 
+_TOKEN_FORMAT = "fh1"
 _MAX_REMEMBERED = 300_000
 
 
@@ -42,23 +44,29 @@ class Keys(msgspec.Struct):
 
     def issue(self, holder: Holder) -> str:
         key_id = next(reversed(self.secrets), None) or self.rotate()
-        claims = {"sub": holder.name, "role": holder.role, "gen": self.revocations.get(holder.name.lower(), 0)}
-        return jwt.encode(claims, self.secrets[key_id], "HS256", headers={"kid": key_id})
+        claims = (holder.role, holder.name, self.revocations.get(holder.name.lower(), 0))
+        signed = _signer(self.secrets[key_id]).sign(itsdangerous.base64_encode(msgspec.json.encode(claims)))
+        return f"{_TOKEN_FORMAT}.{key_id}.{signed.decode()}"
 
     def revoke(self, name: str) -> None:
         self.revocations[name.lower()] = self.revocations.get(name.lower(), 0) + 1
 
     def verify(self, token: bytes) -> Holder:
         try:
-            secret = self.secrets.get(jwt.get_unverified_header(token).get("kid", ""))
-            if secret is None:
+            token_format, key_id, signed = token.decode("ascii").split(".", 2)
+            if token_format != _TOKEN_FORMAT or key_id not in self.secrets:
                 raise Forged("the token's key is unknown, or has been dropped")
-            claims = jwt.decode(token, secret, ["HS256"], options={"require": ["sub", "role", "gen"]})
-        except jwt.InvalidTokenError:
+            claims = itsdangerous.base64_decode(_signer(self.secrets[key_id]).unsign(signed))
+            role, name, generation = msgspec.json.decode(claims, type=tuple[str, str, int])
+        except (ValueError, msgspec.DecodeError, itsdangerous.BadData):
             raise Forged("the token is not valid") from None
-        if claims["gen"] < self.revocations.get(claims["sub"].lower(), 0):
+        if generation < self.revocations.get(name.lower(), 0):
             raise Forged("the token has been revoked")
-        return Holder(claims["role"], claims["sub"])
+        return Holder(role, name)
+
+
+def _signer(secret: str) -> itsdangerous.Signer:
+    return itsdangerous.Signer(secret, salt=_TOKEN_FORMAT, key_derivation="hmac", digest_method=hashlib.sha256)
 
 
 def read_keys(path: Path) -> Keys:

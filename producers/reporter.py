@@ -16,6 +16,7 @@ from fleethealth.infra import kafka
 from fleethealth.infra.admin import Admin
 from fleethealth.schemas.errors import BadInput, Unavailable, suggestion
 from fleethealth.schemas.fields import PROFILE_FIELDS
+from fleethealth.schemas.heartbeat_layout import encode_heartbeat
 from fleethealth.schemas.heartbeats import heartbeat_from
 from fleethealth.schemas.reports import Heartbeat, Signal
 from fleethealth.schemas.settings import Settings, ms
@@ -108,7 +109,8 @@ class Reporter:
         if self._closed:
             raise RuntimeError("this Reporter is closed")
         if isinstance(report, Heartbeat):
-            kafka.produce(self._heartbeats, self._topics.heartbeats, report.host, report, -1, self._on_heartbeat_result)
+            value = encode_heartbeat(report)
+            kafka.produce(self._heartbeats, self._topics.heartbeats, report.host, value, -1, self._on_heartbeat_result)
             return
         with self._changed:
             if report.ts is None or report.age_ms is not None:

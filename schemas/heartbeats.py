@@ -1,4 +1,4 @@
-"""Heartbeats from plain fields, and the layout that lets the scanner read only a heartbeat's head."""
+"""Heartbeats from plain fields."""
 
 import math
 import struct
@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import msgspec
 
-from fleethealth.schemas import codec
 from fleethealth.schemas.errors import BadInput, shown
 from fleethealth.schemas.fields import PROFILE_FIELDS, as_text, checked, profile_from
 from fleethealth.schemas.heartbeat_values import COUNTERS, GAUGES
@@ -16,11 +15,6 @@ from fleethealth.schemas.reports import Heartbeat, Profile, Reading
 from fleethealth.schemas.times import parse_seconds
 
 MAX_GPUS = 128
-
-HOTTEST = struct.Struct("<f")
-HOTTEST_AT = codec.PREFIX_BYTES + 8
-# From here to the packed values lies the summary: the part that a healthy host repeats byte for byte.
-SUMMARY_AT = HOTTEST_AT + HOTTEST.size
 
 _GPU_ALIASES = {"temperature_c": ("temperature", "temp_c", "temp"), "power_w": ("power",), "utilization_pct": ("util",)}
 _LARGEST_VALUE = 2**53
@@ -35,16 +29,6 @@ _PlainGpu: Any = msgspec.defstruct(
     forbid_unknown_fields=True,
 )
 _PLAIN_GPUS: Any = list[_PlainGpu]
-
-
-def summary_of(heartbeat: Heartbeat, encoded: bytes) -> bytes:
-    packed_bytes = sum(len(block) + _length_bytes(len(block)) for block in (heartbeat.gauges, heartbeat.counters))
-    return encoded[SUMMARY_AT:-packed_bytes]
-
-
-def _length_bytes(length: int) -> int:
-    """The width of Avro's zigzag varint."""
-    return max(-(-(length << 1).bit_length() // 7), 1)
 
 
 def pack_gpus(gpus: Sequence[Mapping[str, Any]]) -> tuple[bytes, bytes, float]:

@@ -47,6 +47,11 @@ def key_of(record: InventoryRecord) -> str:
     return record.host + _KEY_SUFFIXES[type(record)]
 
 
+def filled(profile: Profile, fallback: Profile) -> Profile:
+    known = {field: value for field, value in structs.asdict(profile).items() if value not in (None, ())}
+    return structs.replace(fallback, **known)
+
+
 def memberships(profile: Profile) -> Iterator[tuple[GroupKind, str]]:
     yield "cluster", profile.cluster or DEFAULT_CLUSTER
     if profile.rack:
@@ -129,8 +134,7 @@ class Inventory:
             return reported.profile if reported else _BLANK
         if reported is None or reported.profile == _BLANK:
             return listed.profile
-        known = {field: value for field, value in structs.asdict(listed.profile).items() if value not in (None, ())}
-        return structs.replace(reported.profile, **known | {"cluster": listed.profile.cluster})
+        return structs.replace(filled(listed.profile, reported.profile), cluster=listed.profile.cluster)
 
     def cluster(self, host: str) -> str:
         record = self.listed.get(host) or self.reported.get(host)

@@ -1,5 +1,6 @@
 """Settings from `fleethealth.toml` and `FLEETHEALTH_*` variables."""
 
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
@@ -16,6 +17,8 @@ from fleethealth.schemas.text_files import parse_json, parse_toml, read_text
 VARIABLE_PREFIX = "FLEETHEALTH_"
 CONFIG_VARIABLE = "FLEETHEALTH_CONFIG"
 MAX_SETTINGS_BYTES = 4 << 20
+# Kubernetes sets such variables in every pod, for each service whose name begins with fleethealth.
+_SERVICE_LINK = re.compile(r"_SERVICE_(HOST|PORT)|_PORT_\d+_")
 
 
 def load_settings(path: Path | None, environ: Mapping[str, str], defaults: Mapping[str, Any] = {}) -> Settings:
@@ -91,12 +94,12 @@ def _overrides(environ: Mapping[str, str]) -> Iterator[tuple[str, tuple[str, ...
     known = {"_".join(keys).upper(): (keys, leaf) for keys, leaf in setting_paths() if keys != ("version",)}
     for variable, text in sorted(environ.items()):
         name = variable.removeprefix(VARIABLE_PREFIX).replace("__", "_")
-        if not variable.startswith(VARIABLE_PREFIX) or not text:
+        is_service_link = text.startswith("tcp://") or _SERVICE_LINK.search(variable)
+        if not variable.startswith(VARIABLE_PREFIX) or not text or is_service_link:
             continue
         if name in known:
             keys, leaf = known[name]
             yield variable, keys, text if isinstance(leaf, StrType) else _toml_value(text)
-        # Only near misses are errors: Kubernetes sets FLEETHEALTH_PORT and the like for a service of that name.
         elif near := get_close_matches(name, known, n=1, cutoff=0.75):
             raise BadInput(f"unknown variable {variable}; did you mean {VARIABLE_PREFIX}{near[0]}?")
 

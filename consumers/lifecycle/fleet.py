@@ -45,6 +45,8 @@ class Fleet:
         self.pauses = list(checkpoint.pauses)
         self.limit_pages_ms = dict(checkpoint.limit_pages_ms)
         self.hosts = {host.host: host for host in hosts}
+        for host in self.hosts.values():  # a standby's inventory may lack its predecessor's last commit
+            inventory.apply(Retirement(host.host, host.state == "retired"))
         self.budget = BudgetUse(settings.budget, inventory, self.hosts.values())
         self.inherited_orders = {host.order.id for host in self.hosts.values() if host.order}
         self.to_review = dict.fromkeys(self.hosts)

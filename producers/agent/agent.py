@@ -132,7 +132,10 @@ class HostAgent:
         if result := self._gpu_probe.take():
             reading, slots = result
             if isinstance(reading, Gpus):
+                errors_before = self._health.memory.ecc_rises
                 self._gpus, self._gpu_findings = reading, self._health.on_gpus(reading, slots)
+                if self._health.memory.ecc_rises > errors_before:  # the signal is the scanner's to give
+                    self._to_mark = ("memory_ecc", "its count of uncorrectable ECC errors rose")
                 self._fields["gpus"] = self._health.gpu_fields(reading)
             else:
                 self._gpus, self._gpu_findings = None, self._health.on_no_driver(str(reading), slots, self._uptime)
@@ -198,7 +201,7 @@ class HostAgent:
 
     def _run_fast_path(self) -> None:
         self._mark_probe.take()
-        if self._to_mark:
+        if self._to_mark and self._settings.fast_path:
             self._mark_probe.start(every_seconds=5)
 
     def _mark(self) -> None:
@@ -223,7 +226,7 @@ class HostAgent:
         self._pending.append(
             Spooled(known | {"id": signal_id or uuid.uuid4().hex}, self._boot_id, self._uptime - age, time.time() - age)
         )
-        if kind in HARD and self._settings.fast_path and age <= self._all_settings.repair.stale_seconds:
+        if kind in HARD and age <= self._all_settings.repair.stale_seconds:
             self._to_mark = (kind, fields["detail"])
 
     def _save(self, *, force: bool = False) -> None:

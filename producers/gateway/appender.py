@@ -12,14 +12,15 @@ _POLL_SECONDS = 0.002
 
 
 class Appender:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, topic: str, linger_ms: int) -> None:
+        self._topic = topic
         self._producer = kafka.new_producer(
-            settings, linger_ms=3, message_timeout_ms=ms(settings.gateway.kafka_seconds)
+            settings, linger_ms=linger_ms, message_timeout_ms=ms(settings.gateway.kafka_seconds)
         )
         self._patience_seconds = settings.gateway.kafka_seconds + 1
         self._waiting: dict[asyncio.Future[str | None], float] = {}
 
-    def append(self, topic: str, key: str, values: Sequence[bytes]) -> asyncio.Future[str | None]:
+    def append(self, key: str, values: Sequence[bytes]) -> asyncio.Future[str | None]:
         """Resolves to None once Kafka has every value, or else to the reason why it may not."""
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[str | None] = loop.create_future()
@@ -36,7 +37,7 @@ class Appender:
         self._waiting[answer] = loop.time() + self._patience_seconds
         try:
             for value in values:
-                self._producer.produce(topic, value, key, on_delivery=on_delivery)
+                self._producer.produce(self._topic, value, key, on_delivery=on_delivery)
         except (BufferError, KafkaException) as error:
             self._resolve(answer, str(error))
         return answer

@@ -12,6 +12,7 @@ from fleethealth.producers.gateway.appender import Appender
 from fleethealth.producers.gateway.limits import RateLimit
 from fleethealth.schemas import codec
 from fleethealth.schemas.errors import BadInput, shown
+from fleethealth.schemas.heartbeat_layout import encode_heartbeat
 from fleethealth.schemas.heartbeats import heartbeat_from
 from fleethealth.schemas.inventory import Inventory
 from fleethealth.schemas.kinds import FROM_SCANNER
@@ -37,11 +38,13 @@ class Refusal(Exception):
 class Routes:
     def __init__(self, settings: Settings, inventory: Inventory, verifier: Verifier | None) -> None:
         topics, gateway = Topics(settings), settings.gateway
-        self._topics = {"heartbeat": topics.heartbeats, "signals": topics.signals}
+        self._appenders = {
+            "heartbeat": Appender(settings, topics.heartbeats, linger_ms=15),  # large batches cost less
+            "signals": Appender(settings, topics.signals, linger_ms=0),
+        }
         # Apart, so that a storm of signals cannot make its host look silent.
-        self._limits = {route: RateLimit(gateway.requests_per_second, gateway.burst) for route in self._topics}
+        self._limits = {route: RateLimit(gateway.requests_per_second, gateway.burst) for route in self._appenders}
         self._inventory, self._verifier = inventory, verifier
-        self._appender = Appender(settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = [(b"content-type", b"application/json")]
@@ -61,7 +64,7 @@ class Routes:
         name, _, route = scope["path"].removeprefix("/v1/hosts/").rpartition("/")
         if (
             not scope["path"].startswith("/v1/hosts/")
-            or route not in self._topics
+            or route not in self._appenders
             or not 0 < len(name) <= MAX_NAME_CHARS
         ):
             raise Refusal(404, "the routes are POST /v1/hosts/{id}/heartbeat and POST /v1/hosts/{id}/signals")
@@ -80,7 +83,7 @@ class Routes:
             values = [self._heartbeat(body, host)] if route == "heartbeat" else self._signals(body, host)
         except BadInput as error:
             raise Refusal(422, error) from None
-        if values and (problem := await self._appender.append(self._topics[route], host, values)):
+        if values and (problem := await self._appenders[route].append(host, values)):
             raise Refusal(503, f"Kafka has not taken it: {problem}", retry_after="2")
         return len(values)
 
@@ -109,7 +112,7 @@ class Routes:
         return fields
 
     def _heartbeat(self, body: object, host: str) -> bytes:
-        value = codec.encode(heartbeat_from(self._fields(body, host)))
+        value = encode_heartbeat(heartbeat_from(self._fields(body, host)))
         if len(value) > MAX_REPORT_BYTES:
             raise Refusal(413, f"the heartbeat comes to over {MAX_REPORT_BYTES} bytes")
         return value

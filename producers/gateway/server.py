@@ -91,5 +91,6 @@ def run_gateway(settings: Settings, stop: threading.Event) -> None:
         await serving
 
     gc.freeze()  # a large inventory is not worth walking at every collection
+    gc.set_threshold(50_000)  # nor are requests in flight, which make no cycles
     log.info("listening at %s", url_of(gateway))
     uvloop.run(serve())

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from fleethealth.schemas import codec
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import Scanned
-from fleethealth.schemas.heartbeats import HOTTEST, HOTTEST_AT, SUMMARY_AT, heartbeat_from, summary_of
-from fleethealth.schemas.inventory import Inventory, ReportedHost
+from fleethealth.schemas.heartbeat_layout import HOTTEST, HOTTEST_AT, SUMMARY_AT, summary_of
+from fleethealth.schemas.heartbeats import heartbeat_from
+from fleethealth.schemas.inventory import Inventory, ReportedHost, filled
 from fleethealth.schemas.kinds import HARD, Kind
 from fleethealth.schemas.reports import MAX_REPORT_BYTES, Heartbeat, Profile, Signal, Tick
 from fleethealth.schemas.settings import Settings, ms
@@ -178,7 +179,9 @@ class PartitionScanner:
         known = self._inventory.reported.get(host)
         if self.warming_up or (heartbeat.profile is None and heartbeat.hardware_id is None and host in self._inventory):
             return
-        said = ReportedHost(host, heartbeat.profile or (known.profile if known else Profile()), heartbeat.hardware_id)
+        # What it no longer says stays: a host whose driver has hung is still one of that driver's hosts.
+        profile = filled(heartbeat.profile or Profile(), known.profile if known else Profile())
+        said = ReportedHost(host, profile, heartbeat.hardware_id)
         if known is not None:
             is_replaced = None not in (known.hardware_id, said.hardware_id) and known.hardware_id != said.hardware_id
             replaced_ms = self.roster.append_ms if is_replaced else known.replaced_ms

@@ -15,7 +15,8 @@ from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibi
 from fleethealth.schemas import codec, control, reports
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import FAULTS_RECORDS
-from fleethealth.schemas.heartbeats import HOTTEST, HOTTEST_AT, heartbeat_from, summary_of
+from fleethealth.schemas.heartbeat_layout import HOTTEST, HOTTEST_AT, encode_heartbeat, summary_of
+from fleethealth.schemas.heartbeats import heartbeat_from
 from fleethealth.schemas.inventory import INVENTORY_RECORDS
 from fleethealth.schemas.verdicts import FINDINGS
 
@@ -102,3 +103,21 @@ def test_a_heartbeats_head_is_read_in_place(gpu_count):
 
     assert (parts(60)[0], parts(70)[0]) == (60, 70)
     assert parts(60)[1] == parts(70)[1] != parts(70, firmware="2")[1]
+
+
+def test_the_quick_heartbeat_encoder_writes_the_same_bytes_as_fastavro():
+    chance = random.Random(0)
+    options = {
+        "gpu": [[], [{"temp": 61.5, "ecc_corrected": None}], [{"temperature_c": 61, "pcie_replays": 2**40}] * 128],
+        "running_jobs": [["a"], ["é" * 200] * 100],
+        **dict.fromkeys(("ts", "ecc_errors", "gpu_count"), (0, 70)),
+        **dict.fromkeys(("nvlink_ok", "network_ok", "disk_ok", "cooling_ok", "goodbye"), (True, False)),
+        **dict.fromkeys(
+            ("boot_id", "hardware_id", "cluster", "rack", "link", "model", "gpu_type", "driver", "firmware"),
+            ("x", "ü y" * 30),
+        ),
+    }
+    for _ in range(300):
+        fields = {name: chance.choice(values) for name, values in options.items() if chance.random() < 0.5}
+        heartbeat = heartbeat_from(fields | {"host": "h" * chance.randint(1, 253)})
+        assert encode_heartbeat(heartbeat) == codec.encode(heartbeat)

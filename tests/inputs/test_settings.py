@@ -31,7 +31,8 @@ def test_variables_override_the_file(load):
         FLEETHEALTH_BUDGET_MAX_CORDONED="7%",
         FLEETHEALTH_RULES__JOB__HOSTS="5",
         FLEETHEALTH_BOOTSTRAP="127.0.0.1:9",
-        FLEETHEALTH_SERVICE_PORT="80",
+        FLEETHEALTH_GATEWAY_SERVICE_PORT="80",
+        FLEETHEALTH_GATEWAY_PORT="tcp://192.0.2.1:80",
     )
     assert (settings.mode, settings.bootstrap, settings.rules.job.hosts) == ("simulate", "127.0.0.1:9", 5)
     assert (settings.budget.max_cordoned, settings.budget.max_out_of_service) == ("7%", ("5%", 40))

@@ -169,6 +169,14 @@ def test_retiring_ends_a_repair_and_new_hardware_under_the_name_starts_afresh_wi
     assert "h0" not in controller.inventory.retired
 
 
+def test_a_successor_knows_of_a_retirement_that_its_inventory_has_yet_to_read():
+    controller = Controller()
+    controller.at(0, command(0, "retire", "h0"))
+    controller.inventory = Inventory(build.hosts())
+    controller.restart()
+    assert controller.inventory.budget_size() == 127
+
+
 def test_a_switch_to_observe_lets_no_order_through():
     controller = Controller()
     controller.at(0, verdict(1, 0))

@@ -188,7 +188,7 @@ def test_tokens_over_tls_are_bound_to_a_host_and_can_be_revoked_and_rotated(live
     first, other = token("issue", "h1"), token("issue", "h2")
     assert keys.stat().st_mode & 0o077 == 0
     start_gateway(live, key_file=str(keys), tls_certificate=str(pem), tls_key=str(pem))
-    spliced = ".".join([*other.split(".")[:2], first.split(".")[2]])
+    spliced = ".".join([*other.split(".")[:3], first.split(".")[3]])
     assert [status(first), status(first, "h1.example.org"), status(first, "h2"), status(spliced, "h2"), status("")] == [
         202,
         202,

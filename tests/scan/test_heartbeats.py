@@ -218,6 +218,12 @@ def test_a_host_joins_with_what_it_says_and_the_inventory_wins(p):
     assert (p.inventory.profile("h0").firmware, "stranger" in p.inventory.listed) == ("1.2", False)
 
 
+def test_a_host_that_stops_naming_its_driver_stays_in_that_drivers_group(p):
+    p.beat(0, "stranger", rack="r9", driver="595")
+    p.beat(10, "stranger", rack="r9")
+    assert [record.profile.driver for record in p.reported] == ["595"]
+
+
 def test_an_alias_is_its_host_and_a_near_miss_does_not_join(p):
     p.inventory.apply(ListedHost("gpu-007.east.example.org", 9, aliases=("slurm7",)))
     p.scanner.on_signal(Signal("SLURM7", "off_bus"), START_MS)
