@@ -1,5 +1,6 @@
 """Plays the eight-host incident through the real pipeline, and says what happens and why."""
 
+import sys
 import tempfile
 import threading
 import time
@@ -8,6 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from fleethealth.infra.broker import free_port
+from fleethealth.infra.http_server import url_of
 from fleethealth.producers.reporter import Reporter
 from fleethealth.replay import replay
 from fleethealth.schemas.control import Event
@@ -17,7 +20,7 @@ from fleethealth.schemas.reports import Signal
 from fleethealth.schemas.settings import Settings, ms
 from fleethealth.schemas.settings_file import load_settings
 from fleethealth.schemas.wording import counted
-from fleethealth.stack import Stack
+from fleethealth.stack import ROLES, Stack
 from fleethealth.timeline import Timeline
 
 SCENARIO = Path(str(files("fleethealth") / "eight-hosts"))
@@ -33,17 +36,21 @@ _CHAPTERS = {
 }
 
 
-def run_demo(speed: float, stop: threading.Event) -> None:
+def run_demo(speed: float, stop: threading.Event) -> bool:
+    """False if it was stopped before its end."""
     hosts, signals = read_inventory(SCENARIO / "inventory.csv"), read_signals(SCENARIO / "signals.jsonl")
-    settings = load_settings(SCENARIO / "fleethealth.toml", {}, {"mode": "simulate"})
+    settings = load_settings(SCENARIO / "fleethealth.toml", {}, {"mode": "simulate", "http": {"port": free_port()}})
     expected = list(replay(signals, hosts, settings))
     with (
         tempfile.TemporaryDirectory(prefix="fleethealth-demo-") as folder,
-        Stack(_sped_up(settings, speed), Path(folder), _say, kafka_port=0, short_lived=True) as stack,
+        Stack(
+            _sped_up(settings, speed), Path(folder), _say, kafka_port=0, short_lived=True, roles=(*ROLES, "api")
+        ) as stack,
     ):
         stack.start(hosts, stop)
         if stop.is_set():
-            return
+            return False
+        _say(f"Watch it at {url_of(settings.http)}")
         _say(
             f"\n{counted(len(hosts), 'host')}, of which {settings.budget.max_out_of_service} may be out of service. "
             f"Kafka and the decisions are real; faults and repairs are simulated, at {speed:g} times their speed."
@@ -52,6 +59,13 @@ def run_demo(speed: float, stop: threading.Event) -> None:
         with Reporter(settings=stack.settings) as reporter:
             _Performance(stack, reporter, timeline, speed, stop).play(signals, expected)
         _say("\n" + timeline.summary())
+        has_ended = not stop.is_set()
+        if has_ended and sys.stdin.isatty() and sys.stdout.isatty():
+            _say(f"\nThe dashboard stays open at {url_of(settings.http)} until Ctrl-C.")
+            while not stop.is_set():
+                for line in filter(None, map(Timeline().line, stack.events(0.2))):
+                    _say(line)
+        return has_ended
 
 
 def _say(text: str) -> None:

@@ -12,6 +12,7 @@ from fleethealth.schemas.faults import Faults, FaultsRecord, Progress, RuleChang
 from fleethealth.schemas.inventory import Inventory, InventoryRecord
 from fleethealth.schemas.reports import Signal
 from fleethealth.schemas.settings import Settings, ms
+from fleethealth.schemas.verdicts import Finding
 from fleethealth.streams.rules.triage import Triage
 from fleethealth.streams.scan.partition import PartitionScanner
 
@@ -35,7 +36,7 @@ class VirtualPipeline:
         while (due_ms := self._next_due_ms()) is not None and (end_ms is None or due_ms < end_ms):
             yield from self.step(due_ms)
 
-    def step(self, at_ms: int, inputs: Iterable[Signal | Command] = ()) -> list[Event]:
+    def step(self, at_ms: int, inputs: Iterable[Signal | Command | Finding] = ()) -> list[Event]:
         """One instant. Inputs that share it are all known before anything is decided."""
         self.now_ms = now_ms = max(self.now_ms, at_ms)
         self.lifecycle.advance(now_ms)
@@ -44,8 +45,10 @@ class VirtualPipeline:
         for item in inputs:
             if isinstance(item, Command):
                 self.lifecycle.on_command(item, now_ms)
-            else:
+            elif isinstance(item, Signal):
                 self._scanner.on_signal(item, now_ms)
+            else:
+                self.lifecycle.on_finding(item)
         for cluster, faults in self._scanner.take_output().faults.items():
             self._append(Faults(cluster, tuple(faults)))
         if (due_ms := self._triage.next_due_ms()) is not None and due_ms <= now_ms:

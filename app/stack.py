@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import sys
 import threading
 import time
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import Self
 
 import msgspec
-from confluent_kafka import KafkaException
 from msgspec.structs import replace
 
 from fleethealth.infra import kafka
@@ -136,24 +136,17 @@ class Stack:
             for child in self.children:
                 if self._backoff_seconds.get(child.name, 0) > 1:  # its third death in a row
                     raise Unavailable(f"{child.name} does not start: {child.last_words()}")
-            try:
-                triaged = admin.committed_offsets(topics.group("triage"), topics.faults)
-                is_led = admin.end_offsets(topics.checkpoints) > epochs_before
-                if (
-                    is_led
-                    and self._gateway_listens()
-                    and all(now > before for now, before in zip(triaged, faults_before, strict=True))
-                ):
-                    return
-            except KafkaException:  # a broker that has just started has no group coordinator yet
-                pass
+            triaged = admin.committed_offsets(topics.group("triage"), topics.faults)
+            is_triaging = all(now > before for now, before in zip(triaged, faults_before, strict=True))
+            if is_triaging and admin.end_offsets(topics.checkpoints) > epochs_before and self._is_listening():
+                return
             if time.monotonic() > deadline:
                 raise Unavailable(f"the roles were not ready in {_READY_SECONDS} s; see {self._folder / 'logs'}")
 
-    def _gateway_listens(self) -> bool:
-        """Going by its log, since something else may be what answers on its port."""
-        gateways = (child for child in self.children if child.name == "gateway")
-        return all(f"[{child.pid}] INFO listening" in child.tail() for child in gateways)
+    def _is_listening(self) -> bool:
+        """Going by the log, since something else may be what answers on the port."""
+        servers = (child for child in self.children if child.name in ("gateway", "api"))
+        return all(re.search(rf"\b{child.pid}\b.*listening at", child.tail()) for child in servers)
 
     def _restart_the_dead(self) -> None:
         now = time.monotonic()

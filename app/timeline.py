@@ -4,41 +4,13 @@ import os
 import sys
 from collections import Counter
 from datetime import UTC, datetime
-from typing import Any
-
-import msgspec
 
 from fleethealth.schemas.control import OUT_OF_SERVICE, Event
 from fleethealth.schemas.wording import counted, listed, printable
 
 _REAL_DATES_FROM_MS = 631_152_000_000  # 1990; anything earlier is a scenario's own clock
-_HOST_EVENTS = ("transition", "blocked", "held", "order", "ticket")
 _RED, _GREEN, _YELLOW, _CYAN, _DIM = "31", "32", "33", "36", "2"
 _STATE_COLOURS = {"healthy": _GREEN, "quarantined": _RED, "retired": _DIM}
-
-
-def seconds(at_ms: int) -> int | float:
-    return at_ms / 1000 if at_ms % 1000 else at_ms // 1000
-
-
-def as_json(event: Event) -> dict[str, Any]:
-    fields: dict[str, Any] = {"ts": seconds(event.at_ms), "type": event.type}
-    if blame := event.blame:
-        fields |= {"rule": blame.rule, "blames": blame.blames, "subject": event.subject, "id": blame.id}
-        fields |= {"effect": blame.effect, "group": blame.group_kind, "shadow": blame.shadow or None}
-    else:
-        fields["host" if event.type in _HOST_EVENTS or event.version is not None else "subject"] = event.subject
-    fields |= {"from": event.from_state, "to": event.to_state, "action": event.action, "reason": event.reason}
-    fields |= {"cluster": event.cluster, "version": event.version, "actor": event.actor, "epoch": event.epoch}
-    fields |= {"ref": event.ref, "refused": event.refused or None, "host_count": event.host_count}
-    evidence = (msgspec.structs.asdict(item) for item in event.evidence)
-    fields["evidence"] = [_present({"ts": seconds(item.pop("at_ms"))} | item) for item in evidence] or None
-    fields["settings"] = event.settings_json and msgspec.json.decode(event.settings_json)
-    return _present(fields)
-
-
-def _present(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def clock(at_ms: int) -> str:
@@ -63,7 +35,7 @@ class Timeline:
     def line(self, event: Event, at_ms: int | None = None) -> str | None:
         """None for an event that would only repeat its neighbour."""
         self._tally(event)
-        described = _describe(event)
+        described = describe(event)
         return described and self.say(event.at_ms if at_ms is None else at_ms, event.subject, *described)
 
     def say(self, at_ms: int, subject: str, headline: str, text: str, colour: str = _DIM) -> str:
@@ -107,7 +79,7 @@ class Timeline:
         return f"\x1b[{colour}m{text}\x1b[0m" if self._coloured else text
 
 
-def _describe(event: Event) -> tuple[str, str, str] | None:
+def describe(event: Event) -> tuple[str, str, str] | None:
     """The headline, the text and the colour."""
     reason, blame = event.reason, event.blame
     match event.type:

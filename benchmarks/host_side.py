@@ -25,7 +25,7 @@ from fleethealth.infra.broker import free_port
 from fleethealth.infra.processes import Child, stop_all
 from fleethealth.infra.tokens import Holder, changing_keys
 from fleethealth.producers.simulated_fleet import gpu_values, made_up_hosts
-from fleethealth.schemas.settings import Gateway, Settings
+from fleethealth.schemas.settings import Http, Settings
 from fleethealth.stack import ROLES, Stack
 
 FLEETHEALTH = [sys.executable, "-m", "fleethealth"]
@@ -53,7 +53,7 @@ def running(folder: Path, hosts: int) -> Iterator[tuple[Stack, dict[str, str]]]:
     fleet = made_up_hosts(hosts)
     with changing_keys(folder / "keys.json", create=True) as keys:
         tokens = {host.host: keys.issue(Holder("agent", host.host)) for host in fleet}
-    settings = Settings(gateway=Gateway(port=free_port(), key_file=str(folder / "keys.json")))
+    settings = Settings(http=Http(port=free_port(), key_file=str(folder / "keys.json")))
     with Stack(settings, folder, lambda _: None, kafka_port=0, roles=(*ROLES, "gateway")) as stack:
         stack.start(fleet, threading.Event())
         yield stack, tokens
@@ -64,7 +64,7 @@ def agent(folder: Path, seconds: float = 60) -> None:
     with running(folder, hosts=1) as (stack, tokens):
         ((host, token),) = tokens.items()
         (folder / "token").write_text(token)
-        options = ["--url", f"http://127.0.0.1:{stack.settings.gateway.port}", "--host", host]
+        options = ["--url", f"http://127.0.0.1:{stack.settings.http.port}", "--host", host]
         options += ["--token-file", str(folder / "token"), "--state-dir", str(folder / "agent")]
         child = Child("agent", [*FLEETHEALTH, "agent", *options], folder / "agent.log")
         child.start()
@@ -130,7 +130,7 @@ def gateway(folder: Path, hosts: int = 20_000, rounds: int = 8) -> None:
         process = psutil.Process(next(child.pid for child in stack.children if child.name == "gateway"))
         for what, batch in (("first of each token", requests), ("later", requests * rounds)):
             before, start = cpu_seconds(process), time.monotonic()
-            uvloop.run(send_all(stack.settings.gateway.port, batch))
+            uvloop.run(send_all(stack.settings.http.port, batch))
             per_cpu_second, per_second = (
                 len(batch) / (cpu_seconds(process) - before),
                 len(batch) / (time.monotonic() - start),

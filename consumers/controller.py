@@ -20,6 +20,7 @@ from fleethealth.consumers.store import Replaced, Transactions, Write, read_comm
 from fleethealth.infra import kafka
 from fleethealth.infra.admin import Admin
 from fleethealth.infra.inventory_topic import inventory_records
+from fleethealth.infra.vitals import Vitals
 from fleethealth.schemas import codec
 from fleethealth.schemas.control import Command
 from fleethealth.schemas.errors import BadInput
@@ -94,6 +95,10 @@ class Leader:
         log.info("leading in epoch %d", self._epoch)
         self._dispatcher = Dispatcher(actuator, settings, state.hosts)
         self._send_notes(state.notes)
+
+    @property
+    def now_ms(self) -> int:
+        return self._lifecycle.fleet.now_ms
 
     def step(self) -> None:
         self._read()
@@ -193,7 +198,8 @@ def _in_time_order(backlog: list[tuple[Message, R]]) -> Iterator[tuple[Message, 
     return heapq.merge(*by_topic.values(), key=lambda item: kafka.append_ms(item[0]))
 
 
-def run_controller(settings: Settings, actuator: Actuator, stop: threading.Event) -> None:
+def run_controller(settings: Settings, actuator: Actuator, stop: threading.Event, vitals: Vitals) -> None:
+    vitals.active = False
     admin = Admin(settings)
     admin.check_topics()
     feed = kafka.Reader.of(settings, admin.topics.inventory)
@@ -201,10 +207,13 @@ def run_controller(settings: Settings, actuator: Actuator, stop: threading.Event
     election = Election(settings, admin.topics)
     log.info("standing by")
     while not stop.is_set() and not election.leads(0.1):
+        vitals.current_as_of()
         for record in inventory_records(feed.poll(most=20_000)):
             inventory.apply(record)
     if not stop.is_set():
         leader = Leader(settings, inventory, feed, actuator, stop)
         while not stop.is_set() and election.leads():
             leader.step()
+            vitals.active = True
+            vitals.current_as_of(leader.now_ms)
     election.close()

@@ -1,7 +1,8 @@
 """Creates and checks the topics, and reads their offsets."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType  # type: ignore[attr-defined]
@@ -11,8 +12,22 @@ from fleethealth.schemas.errors import Unavailable
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.topics import Topic, Topics
 
+T = TypeVar("T")
+
 _REQUEST_SECONDS = 30
 _ESSENTIAL_CONFIG = ("message.timestamp.type", "cleanup.policy")  # retention is the operator's to change
+
+
+def _patiently(ask: Callable[[], T]) -> T:
+    """A partition that is new or has just moved has no leader for a moment, and a new group no coordinator."""
+    deadline = time.monotonic() + _REQUEST_SECONDS
+    while True:
+        try:
+            return ask()
+        except KafkaException:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
 
 
 class Admin:
@@ -50,16 +65,28 @@ class Admin:
         return [topic.name for topic in missing]
 
     def end_offsets(self, topic: str) -> list[int]:
-        wanted = {TopicPartition(topic, n): OffsetSpec.latest() for n in range(self.partition_count(topic))}  # type: ignore[no-untyped-call]
-        level = IsolationLevel.READ_COMMITTED
-        found = self.client.list_offsets(wanted, isolation_level=level, request_timeout=_REQUEST_SECONDS)
-        return [future.result().offset for _, future in sorted(found.items(), key=lambda item: item[0].partition)]
+        return self._list_offsets(topic, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+
+    def offsets_at(self, topic: str, at_ms: int) -> list[TopicPartition]:
+        """In each partition, the first record appended at or after this time, or else its end."""
+        ends = self.end_offsets(topic)
+        found = self._list_offsets(topic, OffsetSpec.for_timestamp(max(at_ms, 0)))
+        return [TopicPartition(topic, n, end if found[n] < 0 else found[n]) for n, end in enumerate(ends)]
+
+    def _list_offsets(self, topic: str, which: OffsetSpec) -> list[int]:
+        wanted = {TopicPartition(topic, n): which for n in range(self.partition_count(topic))}
+
+        def ask() -> list[int]:
+            found = self.client.list_offsets(wanted, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=5)
+            return [found[place].result().offset for place in sorted(found, key=lambda place: place.partition)]
+
+        return _patiently(ask)
 
     def committed_offsets(self, group: str, topic: str) -> list[int]:
         """Zero where the group has committed nothing."""
         partitions = [TopicPartition(topic, n) for n in range(self.partition_count(topic))]
         request = [ConsumerGroupTopicPartitions(group, partitions)]
-        found = self.client.list_consumer_group_offsets(request, request_timeout=_REQUEST_SECONDS)[group].result()
+        found = _patiently(lambda: self.client.list_consumer_group_offsets(request, request_timeout=5)[group].result())
         return [max(each.offset, 0) for each in sorted(found.topic_partitions, key=lambda each: each.partition)]
 
     def _refresh(self) -> None:

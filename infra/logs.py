@@ -1,5 +1,6 @@
 """Logging for the roles."""
 
+import json
 import logging
 import time
 
@@ -34,11 +35,24 @@ def warn_if_behind(log: logging.Logger, what: str, log_time_ms: float) -> None:
         log.warning("%s is %.0f s behind", what, seconds)
 
 
-def configure_logging(role: str) -> None:
-    formatter = logging.Formatter(f"%(asctime)s.%(msecs)03dZ {role} %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S")
+class JsonLines(logging.Formatter):
+    def __init__(self, role: str) -> None:
+        super().__init__()
+        self._role = role
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"ts": record.created, "level": record.levelname, "role": self._role, "pid": record.process}
+        line |= {"logger": record.name, "message": record.getMessage()}
+        return json.dumps(line | ({"trace": self.formatException(record.exc_info)} if record.exc_info else {}))
+
+
+def configure_logging(role: str, style: str = "text") -> None:
+    formatter = logging.Formatter(
+        f"%(asctime)s.%(msecs)03dZ {role}[%(process)d] %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S"
+    )
     formatter.converter = time.gmtime
     handler = logging.StreamHandler()
-    handler.setFormatter(formatter)
+    handler.setFormatter(JsonLines(role) if style == "json" else formatter)
     handler.addFilter(FoldRepeats())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("fleethealth").setLevel(logging.INFO)

@@ -106,7 +106,11 @@ class Verifier:
         self._keys = read_keys(path)
         self._holders: dict[bytes, Holder] = {}
 
-    def verify(self, token: bytes) -> Holder:
+    def verify_header(self, authorisation: bytes) -> Holder:
+        scheme, _, token = authorisation.partition(b" ")
+        if scheme.lower() != b"bearer":
+            raise Forged("a token is needed, as `Authorization: Bearer TOKEN`")
+        token = token.strip()
         holder = self._holders.get(token)
         if holder is None:
             if len(self._holders) >= _MAX_REMEMBERED:

@@ -13,7 +13,9 @@ State = Literal["healthy", "suspect", "cordoned", "draining", "remediating", "va
 Rung = Literal["reset_gpu", "reboot", "reimage"]
 Action = Literal["drain", "burn_in"] | Rung
 Urgency = Literal["wait", "checkpoint", "now"]
-Verb = Literal["cordon", "uncordon", "drain", "release", "retire", "maintenance", "pause", "resume"]
+Verb = Literal[
+    "cordon", "uncordon", "drain", "release", "retire", "maintenance", "burn_in", "quarantine", "pause", "resume"
+]
 EventType = Literal[
     "verdict", "withdrawal", "transition", "blocked", "held", "order", "incident", "ticket", "page", "command", "leader"
 ]
@@ -36,6 +38,8 @@ class Command(Struct, frozen=True):
     duration_ms: Annotated[int, Meta(ge=0, le=MAX_MAINTENANCE_MS)] = 0
     group_kind: GroupKind | None = None
     cluster: Name | None = None
+    rung: Rung | None = None  # for a drain to start at
+    repair: bool = True  # false leaves a drained host cordoned
 
 
 class Order(Struct, frozen=True):
@@ -79,6 +83,7 @@ class HostState(Struct):
 
     cordoned_by: str | None = None  # a person
     drained_by: str | None = None
+    asked_for: Literal["nothing", "burn_in"] | Rung | None = None  # by that person, after the drain
     maintenance_until_ms: int = 0
 
     waiting_since_ms: int | None = None

@@ -83,6 +83,7 @@ class Inventory:
         self._other_names: dict[str, str] = {}  # in lower case
         self._by_skeleton: dict[str, str] | None = None  # made when a stranger first reports
         self._profiles: dict[Profile, Profile] = {}  # one copy for the hosts of a rack
+        self._gpu_types: set[str] = set()
         self._group_sizes: Counter[tuple[str, GroupKind, str]] = Counter()
         self._listed_in: Counter[str] = Counter()
         self._unlisted_in: Counter[str] = Counter()
@@ -99,6 +100,7 @@ class Inventory:
             (self.retired.add if record.retired else self.retired.discard)(host)
         else:
             record = structs.replace(record, profile=self._profiles.setdefault(record.profile, record.profile))
+            self._gpu_types.add(record.profile.gpu_type or "")
             if isinstance(record, ReportedHost):
                 self.reported[host] = record
             else:
@@ -153,6 +155,9 @@ class Inventory:
     def group_names(self) -> set[tuple[str, GroupKind, str]]:
         """Every group that has a host, as (cluster, kind, name)."""
         return {key for key, size in self._group_sizes.items() if size}
+
+    def gpu_types(self) -> set[str]:
+        return set(self._gpu_types)
 
     def budget_size(self, cluster: str | None = None) -> int:
         """The hosts that a percentage is of. Unlisted hosts count only where none is listed."""

@@ -170,8 +170,6 @@ class Kafka(Struct, frozen=True):
 
 class Agent(Struct, frozen=True):
     host: str = ""
-    token_file: str = ""
-    ca_file: str = ""
     state_dir: str = "/var/lib/fleethealth"
     kernel_log: str = "/dev/kmsg"
     host_root: str = "/"
@@ -204,15 +202,26 @@ class Agent(Struct, frozen=True):
                 raise ValueError(f"{code} = {kind!r} must give a code's number a kind that a host may report")
 
 
-class Gateway(Struct, frozen=True):
+class Http(Struct, frozen=True):
     listen: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=1, le=65_535)] = 8470
     key_file: str = ""
     tls_certificate: str = ""
     tls_key: str = ""
+
+
+class Gateway(Struct, frozen=True):
     requests_per_second: Annotated[float, Meta(gt=0, le=10**6)] = 2
     burst: AtLeastOne = 30
     kafka_seconds: Annotated[float, Meta(ge=0.1, le=60)] = 5
+
+
+class Monitoring(Struct, frozen=True):
+    logs: Literal["text", "json"] = "text"
+    listen: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65_535)] = 0
+    stuck_seconds: Period = 60
+    remote_write_url: Annotated[str, Meta(pattern=r"\A(https?://\S+)?\Z")] = ""
 
 
 class Cluster(Struct, frozen=True):
@@ -225,7 +234,11 @@ class Settings(Struct, frozen=True):
     bootstrap: Annotated[str, Meta(min_length=1)] = "127.0.0.1:19092"
     prefix: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9._-]{0,200}\Z")] = "fleethealth."
     url: Annotated[str, Meta(pattern=r"\Ahttps?://\S+\Z")] = "http://127.0.0.1:8470"
+    token_file: str = ""
+    ca_file: str = ""
     kafka: Kafka = Kafka()
+    http: Http = Http()
+    monitoring: Monitoring = Monitoring()
     agent: Agent = Agent()
     gateway: Gateway = Gateway()
     readings: Readings = Readings()

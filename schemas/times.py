@@ -8,6 +8,8 @@ from fleethealth.schemas.errors import BadInput, shown
 
 _LARGEST_SECONDS = 1e11  # the year 5138; as milliseconds, 1973
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?)")
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _YEAR_FIRST = re.compile(r"\d{4}\D")
 
 
@@ -52,3 +54,22 @@ def _parse_spelled_date(text: str) -> datetime:
     if one != other:
         raise BadInput(f"ts: {shown(text)} could mean more than one date; write it as YYYY-MM-DD hh:mm:ss")
     return one
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from such as 90m, 2h or 0."""
+    found = _DURATION.fullmatch(text.strip().lower())
+    if found is None and text.strip() != "0":
+        raise BadInput(f"{shown(text)} is not a duration such as 90m, 2h or 1d")
+    return float(found[1]) * _UNIT_SECONDS[found[2][0]] if found else 0
+
+
+def parse_moment(text: str, now: float, option: str) -> float:
+    """A time on the command line: as in a file, or `now`, or a while ago such as `2h` or `2h ago`."""
+    relative = text.strip().lower().removesuffix("ago").removeprefix("now").strip(" -")
+    if not relative or _DURATION.fullmatch(relative):
+        return max(now - parse_duration(relative or "0"), 0)
+    try:
+        return parse_seconds(text.strip())
+    except BadInput as error:
+        raise BadInput(str(error).replace("ts:", f"{option}:", 1)) from None

@@ -47,6 +47,7 @@ class Topics:
         self.events = self._add("events", "single", 365 * DAY_MS)
         self.hosts = self._add("hosts", "single", None)
         self.checkpoints = self._add("checkpoints", "single", None)
+        self.roles = self._add("roles", "single", HOUR_MS)
         self.dead_letters = self._add("dead-letters", "single", 30 * DAY_MS)
         self.changelogs = {table: self._add(f"triage-{table}-v1", "cluster", None) for table in TABLES}
 

@@ -16,6 +16,7 @@ from fleethealth.infra import kafka
 from fleethealth.infra.admin import Admin
 from fleethealth.infra.inventory_topic import inventory_records
 from fleethealth.infra.logs import warn_if_behind
+from fleethealth.infra.vitals import Vitals
 from fleethealth.schemas import codec
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import Fault, Faults, Progress, RuleChange
@@ -35,7 +36,8 @@ _MAX_RECORD_BYTES = 512 * 1024
 
 
 class Scanner:
-    def __init__(self, settings: Settings, stop: threading.Event) -> None:
+    def __init__(self, settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
+        self._vitals = vitals
         admin = Admin(settings)
         admin.check_topics()
         self._settings, self._stop, self._topics = settings, stop, admin.topics
@@ -62,6 +64,7 @@ class Scanner:
             self._scan_signals(0 if is_behind else 0.05)
             batch = self._heartbeats.consume(_HEARTBEAT_BATCH, 0)
             is_behind = len(batch) == _HEARTBEAT_BATCH
+            self._vitals.counts["heartbeats"] += len(batch)
             self._scan_heartbeats(batch)
             self._publish()
             now = time.monotonic()
@@ -110,6 +113,7 @@ class Scanner:
 
     def _dead_letter(self, message: Message, error: BadInput) -> None:
         letter = kafka.dead_letter(kafka.place_of(message), message.key(), message.value(), error)
+        self._vitals.counts["dead letters"] += 1
         self._sender.send(self._topics.dead_letters, letter.topic, letter)
 
     def _publish(self) -> None:
@@ -119,6 +123,7 @@ class Scanner:
             for record in output.reported:
                 sender.send(topics.inventory, key_of(record), record)
             for cluster, faults in output.faults.items():
+                self._vitals.counts["faults"] += len(faults)
                 for start in range(0, len(faults), _FAULTS_PER_RECORD):
                     self._send_faults(cluster, faults[start : start + _FAULTS_PER_RECORD])
             for heartbeat in output.misplaced:
@@ -141,9 +146,12 @@ class Scanner:
         for partition in self._partitions:
             self._sender.send(self._topics.signals, None, tick, partition)
             self._sender.send(self._topics.heartbeats, None, tick, partition)
-        if self._partitions:
-            scanned = tuple(scanner.progress() for scanner in self._partitions.values())
-            warn_if_behind(log, "scanning", min(part.up_to_ms for part in scanned))
+        scanned = tuple(scanner.progress() for scanner in self._partitions.values())
+        up_to_ms = min((part.up_to_ms for part in scanned), default=None)
+        self._vitals.partitions = tuple(sorted(self._partitions))
+        self._vitals.current_as_of(up_to_ms)
+        if scanned:
+            warn_if_behind(log, "scanning", up_to_ms or 0)
             self._tell_triage(Progress(self._host_partitions, scanned))
 
     def _announce_rules(self) -> None:

@@ -13,6 +13,7 @@ from faust.types import TP
 from fleethealth.infra import kafka
 from fleethealth.infra.admin import Admin
 from fleethealth.infra.logs import warn_if_behind
+from fleethealth.infra.vitals import Vitals
 from fleethealth.schemas import codec
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import FAULTS_RECORDS
@@ -35,7 +36,7 @@ class _App(faust.App):
 
 
 class TriageWorker:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, vitals: Vitals) -> None:
         """Must be made inside the event loop that will run it."""
         admin = Admin(settings)
         admin.check_topics()
@@ -63,6 +64,8 @@ class TriageWorker:
         self._verdicts = self.app.topic(topics.verdicts, **raw)
         self._dead_letters = self.app.topic(topics.dead_letters, **raw)
         self.windows = Windows(self.app, topics.changelogs, admin.partition_count(topics.faults))
+        self._vitals = vitals
+        self._times_ms: dict[int, float] = {}
         self._engines: dict[int, Triage] = {}
         self._positions: dict[TP, int] = {}
         self._committed: dict[TP, int] = {}
@@ -81,6 +84,8 @@ class TriageWorker:
             failure = starting.exception() if starting.done() else None
             if failure or self.app.crashed or self.app.should_stop:
                 guards.die(f"Faust has stopped ({failure or self.app.crash_reason!r})")
+            if not self.app.rebalancing and self.app.rebalancing_count:
+                self._vitals.current_as_of(min(self._times_ms.values(), default=None))
             await asyncio.sleep(0.1)
         watchdog.cancel()
         await asyncio.wait([asyncio.create_task(self.app.stop())], timeout=_STOP_SECONDS)
@@ -95,7 +100,9 @@ class TriageWorker:
         self._committed.clear()
         self._positions = {each: guards.committed_offset(self.app, each) for each in owned}
         self.windows.keep_only({each.partition for each in owned})
-        log.info("triaging partitions %s", sorted(each.partition for each in owned))
+        self._vitals.partitions = tuple(sorted(each.partition for each in owned))
+        self._times_ms = dict.fromkeys(self._vitals.partitions, 0)
+        log.info("triaging partitions %s", list(self._vitals.partitions))
 
     async def _agent(self, stream: Any) -> None:
         async for event in stream.events():
@@ -116,18 +123,21 @@ class TriageWorker:
             step = self._engines[partition].apply(record, offset, round(message.timestamp * 1000))
         except BadInput as error:
             letter = kafka.dead_letter((message.topic, partition, offset), message.key, message.value, error)
+            self._vitals.counts["dead letters"] += 1
             await guards.send_and_wait(self._dead_letters, [(letter.topic, codec.encode(letter))])
         else:
+            self._vitals.counts["findings"] += len(step.findings)
             if step.findings:
                 await guards.send_and_wait(self._verdicts, [(f.blame.subject, codec.encode(f)) for f in step.findings])
             self.windows.write(partition, offset, step.written, step.dead)
             self.windows.delete_dead(partition, self._committed.get(message.tp, 0))
         self._positions[message.tp] = offset + 1
+        self._times_ms[partition] = message.timestamp * 1000
 
 
-def run_triage(settings: Settings, stop: threading.Event) -> None:
+def run_triage(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
     async def main() -> None:
-        await TriageWorker(settings).run(stop)
+        await TriageWorker(settings, vitals).run(stop)
         guards.leave()
 
     # Faust's warnings are routine: a full buffer, a late timer.

@@ -1,3 +1,4 @@
+import json
 import logging
 import subprocess
 import sys
@@ -6,7 +7,7 @@ import time
 import pytest
 
 from fleethealth.infra import jars
-from fleethealth.infra.logs import FoldRepeats, warn_if_behind
+from fleethealth.infra.logs import FoldRepeats, JsonLines, warn_if_behind
 from fleethealth.producers.simulated_fleet import SimulatedFleet, made_up_hosts
 from fleethealth.schemas.errors import Unavailable
 
@@ -25,6 +26,12 @@ def test_a_role_that_is_behind_says_by_how_many_seconds(caplog):
     for seconds in (1, 100):
         warn_if_behind(logging.getLogger("fleethealth"), "triage", (time.time() - seconds) * 1000)
     assert caplog.messages == ["triage is 100 s behind"]
+
+
+def test_a_json_log_line_is_one_line_whatever_its_message():
+    record = logging.LogRecord("fleethealth", logging.INFO, "f.py", 1, "two\n%s", ("lines",), None)
+    line = JsonLines("scanner").format(record)
+    assert ("\n" in line, json.loads(line)["message"], json.loads(line)["role"]) == (False, "two\nlines", "scanner")
 
 
 def test_a_damaged_jar_is_fetched_again_and_a_wrong_one_is_refused(tmp_path):

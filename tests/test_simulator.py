@@ -10,7 +10,7 @@ from fleethealth.consumers import actuators
 from fleethealth.consumers.lifecycle import budget, lifecycle, repair
 from fleethealth.simulator.checkers import Violation
 from fleethealth.simulator.trial import Trial
-from fleethealth.streams.rules import ledger
+from fleethealth.streams.rules import machines
 from fleethealth.streams.scan import presence
 
 RULES = {"hardware", "job", "machine", "link", "flapping", "suspect", "confirmed", "outage", "silence", "correlated"}
@@ -79,9 +79,10 @@ def count_an_outage_of_the_log_as_silence(monkeypatch):
     monkeypatch.setattr(presence, "MAX_CLOCK_STEP_MS", 10**9)
 
 
-def believe_rows_from_beyond_the_offset(monkeypatch):
-    build = ledger.Ledger.__init__
-    monkeypatch.setattr(ledger.Ledger, "__init__", lambda self, rows=(), before_offset=0: build(self, rows, 2**62))
+def fold_every_later_fault_into_the_first(monkeypatch):
+    monkeypatch.setattr(
+        machines, "_same_burst", lambda mark, rule, fault, fold_ms: mark.blame.rule == rule == "hardware"
+    )
 
 
 @pytest.mark.parametrize(
@@ -91,8 +92,8 @@ def believe_rows_from_beyond_the_offset(monkeypatch):
         (carry_out_an_inherited_order_again, "carried out twice"),
         (lift_a_persons_cordon_after_a_repair, "cordon on h.* was lifted"),
         (act_on_findings_that_are_sent_again, "came twice"),
-        (count_an_outage_of_the_log_as_silence, "blamed with nothing wrong|never closed"),
-        (believe_rows_from_beyond_the_offset, "came twice|was lost|never settled|never closed"),
+        (count_an_outage_of_the_log_as_silence, "was never silent"),
+        (fold_every_later_fault_into_the_first, "was lost"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, caught_as):

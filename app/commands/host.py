@@ -15,7 +15,7 @@ def register(commands: Commands) -> None:
     parser = command(commands, "agent", _agent, "watch this host and report to a gateway", kafka=False)
     parser.add_argument("--url", help="the gateway (default: where `up` puts it)")
     parser.add_argument("--host", dest="agent.host", metavar="NAME", help="default: this machine's name")
-    parser.add_argument("--token-file", dest="agent.token_file", metavar="FILE")
+    parser.add_argument("--token-file", metavar="FILE")
     parser.add_argument("--state-dir", dest="agent.state_dir", metavar="DIR", help="default /var/lib/fleethealth")
     parser.add_argument("--kernel-log", dest="agent.kernel_log", metavar="FILE", help="default /dev/kmsg")
 
@@ -35,7 +35,7 @@ def _agent(options: Options) -> None:
     from fleethealth.producers.agent.agent import HostAgent
 
     settings, stop = settings_from(options), stop_on_signal()
-    configure_logging("agent")
+    configure_logging("agent", settings.monitoring.logs)
     HostAgent(settings).run(stop)
 
 

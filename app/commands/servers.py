@@ -1,10 +1,13 @@
 """Commands that run or prepare the roles."""
 
 import argparse
-import os
+import shlex
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from fleethealth.commands.options import Commands, Options, command, require_server_extra, settings_from, within
 from fleethealth.schemas.errors import BadInput
@@ -19,6 +22,8 @@ _ROLES = {
     "scanner": "run a scanner, which turns reports into faults",
     "triage": "run a triage worker, which turns faults into verdicts",
     "controller": "run a controller, which walks hosts through repair",
+    "api": "serve the API and the dashboard, and take agents' reports too",
+    "metrics": "write heartbeats' values to a time-series database",
 }
 _LOCAL_PORT = int(Settings().bootstrap.rpartition(":")[2])
 _say = partial(print, flush=True)
@@ -45,16 +50,17 @@ def register(commands: Commands) -> None:
 
     for role, summary in _ROLES.items():
         parser = command(commands, role, partial(_run_role, role), summary)
-        if role == "gateway":
+        parser.add_argument(
+            "--metrics-port", dest="monitoring.port", metavar="N", help="serve /metrics and /readyz here"
+        )
+        if role in ("gateway", "api"):
             _add_listening_options(parser)
 
 
 def _add_listening_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--listen", dest="gateway.listen", metavar="ADDR", help="default 127.0.0.1; others need tokens")
-    parser.add_argument("--port", dest="gateway.port", type=within(int, 1, 65535), metavar="N", help="default 8470")
-    parser.add_argument(
-        "--key-file", dest="gateway.key_file", metavar="FILE", help="require tokens signed by these keys"
-    )
+    parser.add_argument("--listen", dest="http.listen", metavar="ADDR", help="default 127.0.0.1; others need tokens")
+    parser.add_argument("--port", dest="http.port", type=within(int, 1, 65535), metavar="N", help="default 8470")
+    parser.add_argument("--key-file", dest="http.key_file", metavar="FILE", help="require tokens signed by these keys")
 
 
 def _demo(options: Options) -> int:
@@ -63,32 +69,57 @@ def _demo(options: Options) -> int:
     from fleethealth.infra.processes import stop_on_signal
 
     stop = stop_on_signal()
-    run_demo(options.speed, stop)
-    return int(stop.is_set())
+    return int(not run_demo(options.speed, stop))
+
+
+def _with_tokens(settings: Settings, folder: Path) -> Settings:
+    """Beyond loopback tokens are needed, so `up` makes keys if it is given none."""
+    from fleethealth.infra.http_server import is_loopback
+    from fleethealth.infra.tokens import changing_keys
+
+    if settings.http.key_file or is_loopback(settings.http):
+        return settings
+    with suppress(OSError):  # reported with the key file
+        folder.mkdir(parents=True, exist_ok=True)
+    with changing_keys(folder / "keys.json", create=True) as keys:
+        if not keys.secrets:
+            keys.rotate()
+    return replace(settings, http=replace(settings.http, key_file=str(folder / "keys.json")))
+
+
+def _say_how_to_join(url: str, key_file: str) -> None:
+    _say(f"Dashboard and API: {url}")
+    if key_file:
+        issue = f"fleethealth token issue --key-file {shlex.quote(key_file)}"
+        _say(f"For a person, here:   {issue} --role operator NAME > NAME.token")
+        _say(f"For each host, here:  {issue} HOST > HOST.token")
+    _say(f"To join a host:       fleethealth agent --url {url}" + (" --token-file HOST.token" if key_file else ""))
 
 
 def _up(options: Options) -> None:
     require_server_extra()
+    from fleethealth.infra.http_server import check_settings, url_of
     from fleethealth.infra.processes import stop_on_signal
-    from fleethealth.producers.gateway.server import check_settings, url_of
     from fleethealth.schemas.input_files import read_inventory
     from fleethealth.stack import ROLES, Stack
     from fleethealth.timeline import Timeline
 
     none_given = "none given"
-    settings = settings_from(options, bootstrap=none_given)
+    settings = _with_tokens(settings_from(options, bootstrap=none_given), options.data_dir)
     _refuse_real_modes(settings)
-    check_settings(settings.gateway)
+    check_settings(settings.http)
     hosts = read_inventory(options.inventory) if options.inventory else []
     stop = stop_on_signal()
     kafka_port = options.kafka_port if settings.bootstrap == none_given else None
-    with Stack(settings, options.data_dir, _say, kafka_port=kafka_port, roles=(*ROLES, "gateway")) as stack:
+    roles = (*ROLES, "api", *(["metrics"] if settings.monitoring.remote_write_url else []))
+    settings = replace(settings, monitoring=replace(settings.monitoring, port=0))  # the API's /metrics covers them all
+    with Stack(settings, options.data_dir, _say, kafka_port=kafka_port, roles=roles) as stack:
         stack.start(hosts, stop)
         if stack.inventory_update:
             _report_inventory(stack.inventory_update)
         if not stop.is_set():
             _say(f"Ready in {settings.mode} mode, with Kafka at {stack.settings.bootstrap}")
-            _say(f"Agents report to {url_of(settings.gateway)}")
+            _say_how_to_join(url_of(settings.http), settings.http.key_file)
             _say(f"Logs are in {options.data_dir / 'logs'}. Ctrl-C stops everything.\n")
         timeline = Timeline()
         while not stop.is_set():
@@ -131,40 +162,27 @@ def _refuse_real_modes(settings: Settings) -> None:
 
 
 def _run_role(role: str, options: Options) -> None:
+    from fleethealth.infra.admin import Admin
     from fleethealth.infra.logs import configure_logging
     from fleethealth.infra.processes import stop_on_signal
+    from fleethealth.infra.vitals import Vitals
+    from fleethealth.roles import RUNNERS
 
     settings = settings_from(options)
     stop = stop_on_signal()
     if role == "controller":
         _refuse_real_modes(settings)
-    if role in ("triage", "gateway"):
+    elif role != "scanner":
         require_server_extra()
-    if role == "gateway":
-        from fleethealth.producers.gateway.server import check_settings, run_gateway
+    if role in ("gateway", "api"):
+        from fleethealth.infra.http_server import check_settings
 
-        check_settings(settings.gateway)
-    _check_kafka(settings)
-    configure_logging(f"{role}[{os.getpid()}]")
-    if role == "gateway":
-        run_gateway(settings, stop)
-    elif role == "scanner":
-        from fleethealth.streams.scanner import Scanner
-
-        Scanner(settings, stop).run()
-    elif role == "triage":
-        from fleethealth.streams.triage_app import run_triage
-
-        run_triage(settings, stop)
-    else:
-        from fleethealth.consumers.actuators import SimulatedActuator
-        from fleethealth.consumers.controller import run_controller
-
-        run_controller(settings, SimulatedActuator(settings.simulation), stop)
-
-
-def _check_kafka(settings: Settings) -> None:
-    """Before logging starts, so that an unreachable broker gives one message and not the client's every attempt."""
-    from fleethealth.infra.admin import Admin
-
+        check_settings(settings.http)
+    if role == "metrics" and not settings.monitoring.remote_write_url:
+        raise BadInput("set monitoring.remote_write_url, such as http://127.0.0.1:9090/api/v1/write")
+    # Before logging starts, so that an unreachable broker gives one message and not the client's every attempt.
     Admin(settings).check_topics()
+    configure_logging(role, settings.monitoring.logs)
+    vitals = Vitals(role, settings)
+    with vitals.published():
+        RUNNERS[role](settings, stop, vitals)

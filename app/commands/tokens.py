@@ -11,9 +11,12 @@ from fleethealth.schemas.reports import Signal
 
 def register(commands: Commands) -> None:
     verbs = commands.add_parser("token", help="issue and revoke tokens").add_subparsers(metavar="VERB", required=True)
-    issue = command(verbs, "issue", _issue, "print a token for each host, making the key file if need be", kafka=False)
+    issue = command(
+        verbs, "issue", _issue, "print a token for each host or person, making the key file if need be", kafka=False
+    )
     issue.add_argument("hosts", nargs="*", metavar="HOST")
     issue.add_argument("--inventory", type=Path, metavar="FILE", help="for every host of this file")
+    issue.add_argument("--role", choices=("agent", "reader", "scheduler", "operator"), default="agent")
     issue.add_argument("--json", action="store_true", help="one host a line")
     revoke = command(verbs, "revoke", _revoke, "void the tokens issued so far to these hosts", kafka=False)
     revoke.add_argument("hosts", nargs="+", metavar="HOST")
@@ -21,12 +24,12 @@ def register(commands: Commands) -> None:
     drop = command(verbs, "drop-key", _drop_key, "void every token that an old key signed", kafka=False)
     drop.add_argument("key_id", metavar="ID")
     for parser in (issue, revoke, rotate, drop):
-        parser.add_argument("--key-file", dest="gateway.key_file", metavar="FILE", help="default: gateway.key_file")
+        parser.add_argument("--key-file", dest="http.key_file", metavar="FILE", help="default: http.key_file")
 
 
 def _key_file(options: Options) -> Path:
-    if not (name := settings_from(options).gateway.key_file):
-        raise BadInput("name the key file with --key-file, or set gateway.key_file")
+    if not (name := settings_from(options).http.key_file):
+        raise BadInput("name the key file with --key-file, or set http.key_file")
     return Path(name)
 
 
@@ -39,7 +42,7 @@ def _issue(options: Options) -> None:
     if not hosts:
         raise BadInput("name some hosts, or give an --inventory")
     with changing_keys(_key_file(options), create=True) as keys:
-        tokens = {host: keys.issue(Holder("agent", host)) for host in hosts}
+        tokens = {host: keys.issue(Holder(options.role, host)) for host in hosts}
     for host, token in tokens.items():
         if options.json:
             print_json({"host": host, "token": token})

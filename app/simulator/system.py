@@ -16,7 +16,7 @@ from fleethealth.schemas.reports import Profile, Signal
 from fleethealth.schemas.settings import Settings
 from fleethealth.simulator.agenda import Agenda
 from fleethealth.simulator.causes import LINK_SIZE, RACK_SIZE
-from fleethealth.simulator.checkers import Checkers
+from fleethealth.simulator.checkers import Checkers, require
 from fleethealth.simulator.roles import HOST_PARTITIONS, ControllerRole, Log, ScannerRole, TriageRole
 from fleethealth.simulator.world import World
 
@@ -111,6 +111,8 @@ class System:
         self.happened[event.blame.rule if event.type == "verdict" and event.blame else event.type] += 1
         for watcher in self.watchers:
             watcher(event)
+        for item in event.evidence:
+            require(item.kind not in FROM_SCANNER or item.host in self.world.ever_down, f"{item.host} was never silent")
         self.checkers.on_event(event, self._commands[event.ref].duration_ms if event.type == "command" else 0)
         if event.type in ("page", "ticket"):
             self.agenda.after(self._on_call_seconds, partial(self._answer, event))

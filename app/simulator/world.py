@@ -47,6 +47,7 @@ class World:
         self.sicknesses: list[Sickness] = []
         self.down: dict[str, set[object]] = {}  # why each host is not reporting
         self.involved: set[str] = set()  # hosts that have given any ground for blame
+        self.ever_down: set[str] = set()
         self.hardware: dict[str, int] = {}
         self.action_failure_rate = 0.0
         self.on_signal: Callable[[Signal], None] = lambda signal: None
@@ -87,6 +88,7 @@ class World:
 
     def go_down(self, host: str, why: object, job: str | None = None) -> None:
         self.involved.add(host)
+        self.ever_down.add(host)
         is_new = host not in self.down
         reasons = self.down.setdefault(host, set())
         reasons.add(why)

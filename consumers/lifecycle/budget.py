@@ -2,12 +2,20 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from fleethealth.schemas.control import HELD, OUT_OF_SERVICE, HostState
 from fleethealth.schemas.inventory import Inventory
 from fleethealth.schemas.settings import Budget, resolve_limit
 
 HOUR_MS = 3_600_000
+
+
+class Use(NamedTuple):
+    cluster: str | None  # None is the fleet
+    limit: str
+    used: int
+    allowed: int
 
 
 class BudgetUse:
@@ -69,6 +77,22 @@ class BudgetUse:
             if len(self._recent_drains(scope, now_ms)) >= limit:
                 reached[scope] = f"{name} ({limit}) is reached"
         return reached
+
+    def usage(self, clusters: Iterable[str], now_ms: int) -> list[Use]:
+        counts: list[tuple[str | None, str, int]] = [
+            (None, "fleet_drains_per_hour", len(self._recent_drains(None, now_ms)))
+        ]
+        for cluster in clusters:
+            counts += [
+                (cluster, "max_out_of_service", len(self._out[cluster])),
+                (cluster, "max_cordoned", len(self._held[cluster])),
+                (cluster, "cluster_drains_per_hour", len(self._recent_drains(cluster, now_ms))),
+            ]
+        sizes = self._inventory.budget_size
+        return [
+            Use(scope, name, used, resolve_limit(getattr(self._limits, name), sizes(scope)))
+            for scope, name, used in counts
+        ]
 
     def next_refill_ms(self, now_ms: int) -> int | None:
         drains_ms = self._recent_drains(None, now_ms)

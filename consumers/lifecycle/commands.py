@@ -74,7 +74,7 @@ def _carry_out(fleet: Fleet, command: Command, append_ms: int) -> None:
 
 
 def _cordon(fleet: Fleet, host: HostState, command: Command) -> None:
-    host.cordoned_by, host.drained_by = command.actor, None
+    host.cordoned_by, host.drained_by, host.asked_for = command.actor, None, None
     if host.state in ("healthy", "suspect", "draining"):
         repair.abandon(fleet, host)
         fleet.move(host, "cordoned", command.reason, command.actor)
@@ -103,7 +103,19 @@ def _drain(fleet: Fleet, host: HostState, command: Command) -> None:
         raise Refused("the mode is observe, which touches nothing")
     if host.state == "quarantined":
         raise Refused("it is quarantined, and so already drained")
+    if command.rung and command.rung not in fleet.rungs_of(host.host):
+        raise Refused(f"it cannot do {command.rung}")
+    is_special = command.verb == "burn_in" or command.rung or not command.repair
+    if is_special and host.state in ("remediating", "validating"):
+        raise Refused(f"it is already {host.state}")
     host.drained_by = command.actor
+    host.asked_for = "burn_in" if command.verb == "burn_in" else command.rung if command.repair else "nothing"
+    if command.verb == "quarantine":
+        host.doomed = f"{command.actor}: {command.reason}"
+    elif is_special:
+        host.doomed = None
+    if not command.repair:
+        host.cordoned_by = command.actor
     if host.state in ("healthy", "suspect"):
         fleet.move(host, "cordoned", command.reason, command.actor)
     if host.state == "cordoned":
@@ -142,6 +154,8 @@ _HOST_VERBS: dict[str, Callable[[Fleet, HostState, Command], None]] = {
     "cordon": _cordon,
     "uncordon": _uncordon,
     "drain": _drain,
+    "burn_in": _drain,
+    "quarantine": _drain,
     "release": _release,
     "retire": _retire,
     "maintenance": _maintenance,

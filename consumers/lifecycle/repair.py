@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from fleethealth.consumers.lifecycle import standing
 from fleethealth.consumers.lifecycle.fleet import AUTOMATION, Fleet
-from fleethealth.schemas.control import LADDER, Action, HostState, Order, Rung, Urgency
+from fleethealth.schemas.control import LADDER, Action, HostState, Order, Urgency
 from fleethealth.schemas.settings import ms
 
 _URGENCIES: tuple[Urgency, ...] = ("wait", "checkpoint", "now")
@@ -37,7 +37,7 @@ def begin_validation(fleet: Fleet, host: HostState, reason: str, actor: str = AU
 
 def abandon(fleet: Fleet, host: HostState) -> None:
     """Cancels every pending step."""
-    host.order = host.rung = host.failure = host.passes_ms = host.drained_by = None
+    host.order = host.rung = host.failure = host.passes_ms = host.drained_by = host.asked_for = None
     host.paged = False
     fleet.stop_waiting(host)
     fleet.touch(host)
@@ -104,6 +104,10 @@ def _take_next_step(fleet: Fleet, host: HostState) -> None:
         if host.passes_ms <= fleet.now_ms:
             _return_to_service(fleet, host)
         return
+    if host.state == "draining" and host.asked_for == "nothing":
+        abandon(fleet, host)
+        fleet.move(host, "cordoned", "its jobs are gone, and no repair was asked for")
+        return
     needs_rung = host.failure is not None or host.doomed is not None or (host.state == "draining" and host.rung)
     if obstacle := _frozen(fleet, host, "reboot" if needs_rung else "burn_in"):
         fleet.wait(host, obstacle, blocked=False)
@@ -117,7 +121,7 @@ def _take_next_step(fleet: Fleet, host: HostState) -> None:
         begin_validation(fleet, host, f"{host.rung} is done")
     else:
         fleet.clear_evidence(host)
-        begin_validation(fleet, host, "new hardware needs no repair")
+        begin_validation(fleet, host, "no repair was asked for" if host.asked_for else "new hardware needs no repair")
 
 
 def _frozen(fleet: Fleet, host: HostState, action: Action) -> str | None:
@@ -139,7 +143,7 @@ def _start_rung(fleet: Fleet, host: HostState) -> None:
     reason, host.failure = host.failure, None
     if host.doomed or rung is None:
         reason = host.doomed or (f"{reason}, and no rung is left" if reason else "it can do no rung that would help")
-        host.drained_by = None
+        host.drained_by = host.asked_for = None
         fleet.move(host, "quarantined", reason)
         fleet.tell_of(host, "ticket", reason, action=host.rung)
     else:
@@ -154,6 +158,12 @@ def _lowest_useful(host: HostState) -> int:
 
 def _plan(fleet: Fleet, host: HostState) -> None:
     """Picks the first rung. Verdicts that come during the drain can raise it, and withdrawals do not lower it."""
+    if host.asked_for is not None:
+        rung = next((rung for rung in LADDER if rung == host.asked_for), None)
+        if rung != host.rung:
+            host.rung = rung
+            fleet.save(host)
+        return
     faults = [verdict for verdict in standing.condemning(host) if verdict.rule != standing.NEW_HARDWARE]
     if not faults and (host.rung or host.drained_by is None):
         return
@@ -161,7 +171,7 @@ def _plan(fleet: Fleet, host: HostState) -> None:
     history_ms = ms(fleet.settings.repair.history_seconds)
     if host.passed_rung and any(verdict.arrived_ms - host.passed_ms <= history_ms for verdict in faults):
         index = max(index, LADDER.index(host.passed_rung) + 1)
-    rung: Rung = LADDER[min(index, len(LADDER) - 1)]
+    rung = LADDER[min(index, len(LADDER) - 1)]
     doomed = host.doomed or (f"it failed again soon after a {rung}" if index == len(LADDER) else None)
     if (rung, doomed) != (host.rung, host.doomed):
         host.rung, host.doomed = rung, doomed

@@ -1,21 +1,16 @@
 """Delivery to the gateway. Signals are retried until it takes them; a heartbeat is sent once, as the next says more."""
 
-import http.client
 import logging
 import random
-import ssl
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from typing import Any
+from urllib.parse import quote
 
-import orjson
-
-from fleethealth.producers.agent.machine import Machine, read
+from fleethealth.infra.http_client import Answer, HttpClient
+from fleethealth.producers.agent.machine import Machine
 from fleethealth.producers.agent.spool import Spool, Spooled
-from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -26,55 +21,22 @@ _LONGEST_BACKOFF_SECONDS = 15
 _MAX_AGE_SECONDS = 5 * 366 * 86_400
 
 
-class Answer(NamedTuple):
-    status: int  # 0 if there was none
-    text: str = ""
-    retry_seconds: float = 0
-
-
 class Connection:
     def __init__(self, settings: Settings, host: str) -> None:
-        agent, url = settings.agent, urlsplit(settings.url)
-        self._url, self._path = settings.url, f"{url.path.rstrip('/')}/v1/hosts/{quote(host, safe='')}"
-        self._token_file = Path(agent.token_file) if agent.token_file else None
-        if self._token_file and not read(self._token_file):
-            raise BadInput(f"agent.token_file: {self._token_file} is missing, empty or unreadable")
-        self._http: http.client.HTTPConnection
-        try:
-            if url.scheme == "https":
-                context = ssl.create_default_context(cafile=agent.ca_file or None)
-                self._http = http.client.HTTPSConnection(url.netloc, timeout=_REQUEST_SECONDS, context=context)
-            else:
-                self._http = http.client.HTTPConnection(url.netloc, timeout=_REQUEST_SECONDS)
-        except http.client.InvalidURL as error:
-            raise BadInput(f"url: {error}") from None
-        except OSError as error:
-            raise BadInput(f"agent.ca_file: cannot use {agent.ca_file}: {error.strerror}") from None
+        self._client, self._path = HttpClient(settings, _REQUEST_SECONDS), f"/v1/hosts/{quote(host, safe='')}"
 
     def post(self, route: str, body: object) -> Answer:
-        was_open = self._http.sock is not None
-        answer = self._post(route, body)
+        was_open = self._client.is_open
+        answer = self._client.request(f"{self._path}/{route}", body)
         if answer.status == 0 and was_open:  # the gateway may have closed an idle connection
-            answer = self._post(route, body)
+            answer = self._client.request(f"{self._path}/{route}", body)
         if answer.status != 202:
-            log.warning("%s did not take the %s: %s", self._url, route, f"{answer.status or ''} {answer.text}".strip())
+            why = f"{answer.status or ''} {answer.text[:300]}".strip()
+            log.warning("%s did not take the %s: %s", self._client.url, route, why)
         return answer
 
     def close(self) -> None:
-        self._http.close()
-
-    def _post(self, route: str, body: object) -> Answer:
-        headers = {"Content-Type": "application/json"}
-        if self._token_file:  # read each time, so that a new token needs no restart
-            headers["Authorization"] = f"Bearer {read(self._token_file).lstrip(chr(0xFEFF))}"
-        try:
-            self._http.request("POST", f"{self._path}/{route}", orjson.dumps(body), headers)
-            response = self._http.getresponse()
-            text, wait = response.read(65_536).decode(errors="replace"), response.getheader("Retry-After", "")
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            self._http.close()
-            return Answer(0, "the token is not one line of text" if type(error) is ValueError else str(error))
-        return Answer(response.status, text[:300], min(int(wait), 60) if wait.isdecimal() else 0)
+        self._client.close()
 
 
 class Uplink:

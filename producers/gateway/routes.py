@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 
 from fleethealth.infra.tokens import Forged, Verifier
+from fleethealth.infra.vitals import Vitals
 from fleethealth.producers.gateway.appender import Appender
 from fleethealth.producers.gateway.limits import RateLimit
 from fleethealth.schemas import codec
@@ -36,7 +37,9 @@ class Refusal(Exception):
 
 
 class Routes:
-    def __init__(self, settings: Settings, inventory: Inventory, verifier: Verifier | None) -> None:
+    def __init__(self, settings: Settings, inventory: Inventory, verifier: Verifier | None, vitals: Vitals) -> None:
+        self._vitals = vitals
+        self._failed_at = -math.inf
         topics, gateway = Topics(settings), settings.gateway
         self._appenders = {
             "heartbeat": Appender(settings, topics.heartbeats, linger_ms=15),  # large batches cost less
@@ -49,16 +52,23 @@ class Routes:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = [(b"content-type", b"application/json")]
         try:
-            if scope["path"] == "/healthz":
+            if scope["path"] == "/readyz" and not self._vitals.status().ready:
+                raise Refusal(503, "Kafka is not taking reports")
+            if scope["path"] in ("/healthz", "/readyz"):
                 status, body = 200, b'{"ok":true}'
             else:
                 status, body = 202, b'{"accepted":%d}' % await self._report(scope, receive)
         except Refusal as refusal:
             status, body = refusal.status, orjson.dumps({"error": refusal.message})
             headers += refusal.headers
+        self._vitals.counts[f"answered {status}"] += 1
         headers.append((b"content-length", b"%d" % len(body)))
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
+
+    def reaches_kafka(self) -> bool:
+        """By recent failures alone, so that a gateway which is sent nothing becomes ready again."""
+        return time.monotonic() - self._failed_at > 15
 
     async def _report(self, scope: Scope, receive: Receive) -> int:
         name, _, route = scope["path"].removeprefix("/v1/hosts/").rpartition("/")
@@ -84,6 +94,7 @@ class Routes:
         except BadInput as error:
             raise Refusal(422, error) from None
         if values and (problem := await self._appenders[route].append(host, values)):
+            self._failed_at = time.monotonic()
             raise Refusal(503, f"Kafka has not taken it: {problem}", retry_after="2")
         return len(values)
 
@@ -92,11 +103,8 @@ class Routes:
             if b"origin" in headers:  # or any page open in a browser on this machine could report faults
                 raise Refusal(403, "requests from web pages are refused")
             return
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         try:
-            if scheme.lower() != b"bearer":
-                raise Forged("give the host's token as `Authorization: Bearer TOKEN`")
-            holder = self._verifier.verify(token.strip())
+            holder = self._verifier.verify_header(headers.get(b"authorization", b""))
         except Forged as error:
             raise Refusal(401, error, www_authenticate="Bearer") from None
         resolve = self._inventory.resolve

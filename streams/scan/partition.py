@@ -140,7 +140,7 @@ class PartitionScanner:
         before, ecc_before = watched.presence, watched.ecc_errors
         watched.presence = "goodbye" if heartbeat.goodbye else "alive"
         watched.heard_clock_ms, watched.heard_ms = roster.clock_ms, now_ms
-        if heartbeat.running_jobs != watched.jobs:
+        if jobs_changed := heartbeat.running_jobs != watched.jobs:
             watched.jobs_before, watched.jobs, watched.jobs_changed_ms = watched.jobs, heartbeat.running_jobs, now_ms
         if not math.isnan(heartbeat.ecc_errors):
             watched.ecc_errors = heartbeat.ecc_errors
@@ -153,7 +153,7 @@ class PartitionScanner:
             self._signal(watched, "memory_ecc", now_ms, detail=detail)
         self._signal_bad_readings(watched, heartbeat)
         ecc_changed = watched.ecc_errors != ecc_before and not math.isnan(watched.ecc_errors)
-        if is_new or before != watched.presence or ecc_changed:
+        if is_new or before != watched.presence or ecc_changed or jobs_changed:
             self._output.liveness.append(roster.record_of(watched))
         return watched
 

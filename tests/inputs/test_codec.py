@@ -18,11 +18,13 @@ from fleethealth.schemas.faults import FAULTS_RECORDS
 from fleethealth.schemas.heartbeat_layout import HOTTEST, HOTTEST_AT, encode_heartbeat, summary_of
 from fleethealth.schemas.heartbeats import heartbeat_from
 from fleethealth.schemas.inventory import INVENTORY_RECORDS
+from fleethealth.schemas.roles import RoleStatus
 from fleethealth.schemas.verdicts import FINDINGS
 
 RECORDS = [
     *(reports.Signal, reports.Heartbeat, reports.Tick, reports.Liveness, reports.DeadLetter),
     *(control.Command, control.HostState, control.Incident, control.Checkpoint, control.Event),
+    RoleStatus,
     *FAULTS_RECORDS,
     *FINDINGS,
     *INVENTORY_RECORDS,

@@ -3,11 +3,12 @@
 import pytest
 
 from fleethealth.schemas.errors import BadInput
+from fleethealth.schemas.host_ranges import expand
 from fleethealth.schemas.input_files import read_inventory, read_signals
 from fleethealth.schemas.inventory import ListedHost
 from fleethealth.schemas.reports import Profile, Signal
 from fleethealth.schemas.text_files import read_text
-from fleethealth.schemas.times import parse_seconds
+from fleethealth.schemas.times import parse_moment, parse_seconds
 from support.build import fleethealth
 
 HOSTS = [ListedHost("a", 0, Profile(rack="Süd", links=("x", "y"), gpu_count=8)), ListedHost("b", 1)]
@@ -141,6 +142,26 @@ def test_names_outside_the_terminals_encoding_are_printed(file, monkeypatch, opt
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     done = fleethealth("replay", file("s.csv", "ts,host,kind\n1,süd-1,off_bus\n"), *options, encoding="utf-8")
     assert (done.returncode, ("süd-1" if options else "s\\xfcd-1") in done.stdout) == (0, True)
+
+
+def test_host_ranges():
+    assert expand("gpu-[008-010,020],login") == ["gpu-008", "gpu-009", "gpu-010", "gpu-020", "login"]
+    assert expand("r[1-2]n[9-10]") == ["r1n9", "r1n10", "r2n9", "r2n10"]
+    for bad in ("a[1-", "a[3-1]", "a[x]", "a[1-999999999]", "a[1-999][1-999]"):
+        with pytest.raises(BadInput):
+            expand(bad)
+
+
+def test_times_on_the_command_line():
+    assert [parse_moment(text, 10_000, "--from") for text in ("now", "2h", "90 min ago", "now-1s", "77")] == [
+        10_000,
+        2800,
+        4600,
+        9999,
+        77,
+    ]
+    with pytest.raises(BadInput, match="--from"):
+        parse_moment("lately", 0, "--from")
 
 
 def test_a_file_that_is_missing_or_too_large(file, tmp_path):

@@ -109,6 +109,24 @@ def test_a_persons_cordon_outlasts_a_repair_that_they_ask_for():
     ]
 
 
+@pytest.mark.parametrize(
+    ("verb", "options", "after_the_drain", "rungs"),
+    [
+        ("drain", {"repair": False}, ["cordoned"], []),
+        ("drain", {"rung": "reimage"}, ["remediating", "validating", "healthy"], ["reimage"]),
+        ("burn_in", {}, ["validating", "healthy"], []),
+        ("quarantine", {}, ["quarantined"], []),
+    ],
+)
+def test_a_person_may_say_what_follows_the_drain(verb, options, after_the_drain, rungs):
+    outcome = run(FAULT, command(0, verb, "h0", **options))
+    assert ([to for _, to in outcome.path("h0")[2:]], outcome.rungs("h0")) == (after_the_drain, rungs)
+
+
+def test_a_burn_in_that_a_person_asked_for_starts_the_ladder_if_it_fails():
+    assert run(command(0, "burn_in", "h0"), simulation={"failed_burn_ins": {"h0": 1}}).rungs("h0") == ["reset_gpu"]
+
+
 def test_an_uncordon_cancels_a_queued_drain():
     others = [signal(0, f"h{n}", "off_bus") for n in (8, 16)]
     outcome = run(*others, signal(1, "h0", "off_bus"), command(100, "uncordon", "h0"))

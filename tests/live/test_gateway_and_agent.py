@@ -24,16 +24,16 @@ from support.live import wait_for
 HOSTS = [msgspec.structs.replace(host, aliases=(f"{host.host}.example.org",)) for host in build.hosts(16)]
 
 
-def start_gateway(live, hosts=HOSTS, **gateway):
+def start_gateway(live, hosts=HOSTS, http=None, **gateway):
     if hosts:
-        live.configure(hosts, mode="observe", gateway={"port": free_port(), "requests_per_second": 1000} | gateway)
+        live.configure(hosts, mode="observe", http=http or {}, gateway={"requests_per_second": 1000} | gateway)
     live.start("gateway")
     child = live.children["gateway"]
     wait_for(lambda: f"[{child.pid}] INFO listening" in child.tail(), "the gateway")
 
 
 def post(live, path, body, method="POST", context=None, **headers):
-    port = live.settings.gateway.port
+    port = live.settings.http.port
     connection = (
         http.client.HTTPSConnection("127.0.0.1", port, context=context)
         if context
@@ -45,9 +45,9 @@ def post(live, path, body, method="POST", context=None, **headers):
     return response.status, json.loads(response.read()).get("error", ""), response.headers
 
 
-def start_agent(live, host, environ=None, url=None, **agent):
+def start_agent(live, host, environ=None, client=None, **agent):
     file = live.folder / "agent.json"
-    settings = {"url": url or f"http://127.0.0.1:{live.settings.gateway.port}", "agent": host.settings | agent}
+    settings = {"url": live.settings.url, "agent": host.settings | agent} | (client or {})
     file.write_text(json.dumps(settings))
     argv = [sys.executable, "-m", "fleethealth", "agent", "--config", str(file)]
     live.children["agent"] = child = Child("agent", argv, live.folder / "agent.log", os.environ | (environ or {}))
@@ -187,7 +187,7 @@ def test_tokens_over_tls_are_bound_to_a_host_and_can_be_revoked_and_rotated(live
 
     first, other = token("issue", "h1"), token("issue", "h2")
     assert keys.stat().st_mode & 0o077 == 0
-    start_gateway(live, key_file=str(keys), tls_certificate=str(pem), tls_key=str(pem))
+    start_gateway(live, http={"key_file": str(keys), "tls_certificate": str(pem), "tls_key": str(pem)})
     spliced = ".".join([*other.split(".")[:3], first.split(".")[3]])
     assert [status(first), status(first, "h1.example.org"), status(first, "h2"), status(spliced, "h2"), status("")] == [
         202,
@@ -207,10 +207,12 @@ def test_tokens_over_tls_are_bound_to_a_host_and_can_be_revoked_and_rotated(live
     token("drop-key", old_key)
     wait_for(lambda: status(other, "h2") == 401, "the old key to go")
 
-    host, url = FakeHost(tmp_path), f"https://127.0.0.1:{live.settings.gateway.port}"
+    host, url = FakeHost(tmp_path), f"https://127.0.0.1:{live.settings.http.port}"
     (tmp_path / "token").write_text(first)
     host.say(XID_79)
-    agent = start_agent(live, host, url=url, token_file=str(tmp_path / "token"), ca_file=str(tmp_path / "ca.pem"))
+    agent = start_agent(
+        live, host, client={"url": url, "token_file": str(tmp_path / "token"), "ca_file": str(tmp_path / "ca.pem")}
+    )
     wait_for(lambda: "401" in agent.tail(), "the agent to be refused")
     (tmp_path / "token").write_text(second + "\r\n")
     wait_for(lambda: reports(live, live.topics.signals, Signal), "the signal that it kept")

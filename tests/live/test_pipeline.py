@@ -98,6 +98,7 @@ def test_heartbeats_as_json_join_a_host_and_lend_their_jobs_to_its_faults(live):
 def test_an_operator_sees_and_steers_hosts_and_triage_is_told(live):
     live.configure(build.hosts(16), simulation={"drain_seconds": 0, "repair_seconds": 0, "burn_in_seconds": 600})
     live.start()
+    live.start_api()
     wait_for(live.leader, "a leader")
 
     assert "it is cordoned, at version 1" in live.cli("cordon", "h1", "--reason", "new fan\x1b[2J").stdout
@@ -107,11 +108,11 @@ def test_an_operator_sees_and_steers_hosts_and_triage_is_told(live):
     assert live.cli("maintenance", "h2", "--for", "2h", "--reason", "cabling").returncode == 0
     assert live.cli("retire", "h3", "--reason", "sold").returncode == 0
     assert live.cli("emit", "--host", "h4", "--kind", "off_bus").returncode == 0
-    wait_for(lambda: live.outcome().states.get("h4") == "validating", "a repair")
+    wait_for(lambda: live.get("/v1/hosts/h4")["state"] == "validating", "a repair")
 
     rows = {row["host"]: row for row in map(json.loads, live.cli("hosts", "--json").stdout.splitlines())}
     assert [rows[f"h{n}"]["state"] for n in range(5)] == ["healthy", "cordoned", "healthy", "retired", "validating"]
-    assert "in maintenance until" in rows["h2"]["why"]
+    assert "in maintenance" in rows["h2"]["why"]
     history = live.cli("history", "h1").stdout
     assert "new fan" in history
     assert "\x1b" not in history
@@ -166,10 +167,10 @@ def test_setup_is_safe_to_repeat_and_updates_the_inventory(live, tmp_path):
     assert "run `fleethealth setup`" in live.cli("scanner").stderr
 
     assert live.cli("setup", "--inventory", inventory).stdout == (
-        "Topics: 15 created, 0 checked\nInventory: 2 hosts added, 0 changed\n"
+        "Topics: 16 created, 0 checked\nInventory: 2 hosts added, 0 changed\n"
     )
     assert live.cli("setup", "--inventory", inventory).stdout == (
-        "Topics: 0 created, 15 checked\nInventory: 0 hosts added, 0 changed\n"
+        "Topics: 0 created, 16 checked\nInventory: 0 hosts added, 0 changed\n"
     )
     inventory.write_text("host,rack\nb,r2\nc,r2\n")
     updated = live.cli("setup", "--inventory", inventory).stdout

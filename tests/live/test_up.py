@@ -24,7 +24,7 @@ def test_the_demo_plays_the_whole_incident():
 
 @pytest.fixture
 def up(tmp_path):
-    port, runs = free_port(), []
+    port, http_port, runs = free_port(), free_port(), []
 
     def start(*arguments):
         argv = [
@@ -35,7 +35,7 @@ def up(tmp_path):
             "--kafka-port",
             str(port),
             "--port",
-            str(free_port()),
+            str(http_port),
             *map(str, arguments),
         ]
         runs.append(run := Child("up", argv, tmp_path / f"up-{len(runs)}.log", folder=tmp_path))
@@ -44,6 +44,7 @@ def up(tmp_path):
         return run
 
     start.address = ("--bootstrap", f"127.0.0.1:{port}")
+    start.url = ("--url", f"http://127.0.0.1:{http_port}")
     yield start
     for run in runs:
         run.kill()
@@ -73,8 +74,11 @@ def test_up_restarts_a_role_stops_cleanly_and_resumes(up, tmp_path):
     second = up()
     assert fleethealth("emit", "--host", "b", "--kind", "off_bus", *up.address).returncode == 0
     wait_for(lambda: "-> cordoned" in second.log.read_text(), "the second fault")
-    table = fleethealth("hosts", *up.address).stdout.splitlines()
-    assert [line.split()[:3:2] for line in table[1:]] == [["a", "cordoned"], ["b", "cordoned"], ["c", "healthy"]]
+
+    def states():
+        return [line.split()[:3:2] for line in fleethealth("hosts", *up.url).stdout.splitlines()[1:]]
+
+    wait_for(lambda: states() == [["a", "cordoned"], ["b", "cordoned"], ["c", "healthy"]], "both faults in the API")
 
     children = psutil.Process(second.pid).children()
     second.kill()
@@ -86,7 +90,7 @@ def test_up_restarts_a_role_stops_cleanly_and_resumes(up, tmp_path):
 
 @pytest.mark.parametrize(
     "command",
-    ["setup", "gateway", "scanner", "triage", "controller", "up", "hosts", "simulate", "emit --host a --kind disk"],
+    ["setup", "gateway", "scanner", "triage", "controller", "up", "api", "simulate", "emit --host a --kind disk"],
 )
 def test_an_unreachable_broker_is_one_message(command, tmp_path, monkeypatch):
     monkeypatch.setenv("FLEETHEALTH_KAFKA_CONNECT_SECONDS", "0.5")

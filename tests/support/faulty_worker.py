@@ -12,6 +12,7 @@ import faust
 import uvloop
 
 from fleethealth.infra.logs import configure_logging
+from fleethealth.infra.vitals import Vitals
 from fleethealth.schemas.settings_file import load_settings
 from fleethealth.streams import faust_guards as guards
 from fleethealth.streams import triage_app
@@ -128,7 +129,8 @@ async def main():
     for name in removed:
         setattr(guards, name, WITHOUT[name])
     triage_app.COMMIT_SECONDS = 3600 if fault == "never_commits" else 0.1
-    worker = triage_app.TriageWorker(load_settings(Path(settings_file), {}))
+    settings = load_settings(Path(settings_file), {})
+    worker = triage_app.TriageWorker(settings, Vitals("triage", settings))
     if fault not in ("none", "never_commits"):
         globals()[fault](worker)
     await worker.run(threading.Event())

@@ -1,11 +1,15 @@
 """The real roles as processes on real Kafka."""
 
 import ast
+import http.client
+import json
 import re
 import time
 
+from fleethealth.consumers.store import read_committed
 from fleethealth.infra import kafka
 from fleethealth.infra.admin import Admin
+from fleethealth.infra.broker import free_port
 from fleethealth.infra.inventory_topic import update_inventory
 from fleethealth.producers.reporter import Reporter
 from fleethealth.schemas import codec
@@ -45,7 +49,9 @@ class Live:
             self._reporter.close()
 
     def configure(self, hosts=(), **changes):
-        self.settings = build.settings(self.settings, **{"mode": "simulate"} | changes)
+        port = free_port()
+        usual = build.settings(self.settings, mode="simulate", http={"port": port}, url=f"http://127.0.0.1:{port}")
+        self.settings = build.settings(usual, **changes)
         self.admin = Admin(self.settings)
         self.admin.create_topics()
         self.topics = self.admin.topics
@@ -57,6 +63,25 @@ class Live:
         for name in names or ROLES:
             self.children[name] = role_process(name.partition("-")[0], self.settings, self.folder, name)
             self.children[name].start()
+
+    def start_api(self):
+        self.start("api")
+        child = self.children["api"]
+        wait_for(lambda: f"[{child.pid}] INFO listening" in child.tail(), "the API")
+
+    def call(self, path, body=None, **headers):
+        """The status and the body of the API's answer."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.settings.http.port)
+        data = None if body is None else json.dumps(body)
+        connection.request("POST" if data else "GET", path, data, {"Content-Type": "application/json"} | headers)
+        response = connection.getresponse()
+        text = response.read().decode()
+        return response.status, json.loads(text) if "json" in response.getheader("Content-Type") else text
+
+    def get(self, path):
+        status, body = self.call(path)
+        assert status == 200, body
+        return body
 
     def restart_the_dead(self):
         for name in [name for name, child in self.children.items() if not child.running]:
@@ -132,8 +157,8 @@ class Live:
 
     def wait_until_through(self):
         """Until every report sent so far has been scanned, triaged and taken in by the controller."""
-        from fleethealth.consumers.store import read_committed
-
+        if self._reporter:
+            self._reporter.flush()
         self.wait_until_read("scanner", self.topics.signals)
         self.wait_until_read("scanner-heartbeats", self.topics.heartbeats)
         self.wait_until_read("triage", self.topics.faults)

@@ -1,6 +1,6 @@
 """What a run did, read from its events."""
 
-from fleethealth.timeline import as_json
+from fleethealth.schemas.event_json import as_json
 
 OUT = {"draining", "remediating", "validating", "quarantined"}
 HELD = {"suspect", "cordoned"}

@@ -1,0 +1,100 @@
+"""Starts each role. A role's libraries are imported only by the process that runs it."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from fleethealth.infra import kafka
+from fleethealth.infra.admin import Admin
+from fleethealth.infra.inventory_topic import inventory_records
+from fleethealth.infra.tokens import Verifier
+from fleethealth.infra.vitals import Vitals
+from fleethealth.schemas.inventory import Inventory
+from fleethealth.schemas.settings import Settings
+from fleethealth.schemas.topics import Topics
+
+
+def scanner(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
+    from fleethealth.streams.scanner import Scanner
+
+    Scanner(settings, stop, vitals).run()
+
+
+def triage(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
+    from fleethealth.streams.triage_app import run_triage
+
+    run_triage(settings, stop, vitals)
+
+
+def controller(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
+    from fleethealth.consumers.actuators import SimulatedActuator
+    from fleethealth.consumers.controller import run_controller
+
+    run_controller(settings, SimulatedActuator(settings.simulation), stop, vitals)
+
+
+def metrics(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
+    from fleethealth.consumers.metrics_sink import run_metrics
+
+    run_metrics(settings, stop, vitals)
+
+
+def gateway(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
+    from fleethealth.infra.http_server import serve
+    from fleethealth.producers.gateway.routes import Routes
+
+    verifier = _verifier(settings)
+    feed = kafka.Reader.of(settings, Topics(settings).inventory)
+    inventory = Inventory(inventory_records(feed.to_end()))
+    routes = Routes(settings, inventory, verifier, vitals)
+
+    def chore() -> float:
+        for record in inventory_records(feed.poll(most=2000)):
+            inventory.apply(record)
+        if verifier is not None:
+            verifier.refresh()
+        if routes.reaches_kafka():
+            vitals.current_as_of()
+        return 0.25
+
+    serve(routes, settings.http, stop, chore)
+
+
+def api(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
+    """It takes agents' reports too, so that a small site needs one port."""
+    from fleethealth.consumers.api.access import Access
+    from fleethealth.consumers.api.feed import Feed
+    from fleethealth.consumers.api.model import ReadModel
+    from fleethealth.consumers.api.routes import create_app
+    from fleethealth.infra.http_server import serve
+    from fleethealth.producers.gateway.routes import Routes
+
+    verifier, admin, model = _verifier(settings), Admin(settings), ReadModel(settings)
+    feed = Feed(settings, model, vitals)
+    counts = {
+        "scanner": admin.partition_count(admin.topics.signals),
+        "triage": admin.partition_count(admin.topics.faults),
+    }
+    for_people = create_app(model, feed, Access(verifier), vitals, counts)
+    for_agents = Routes(settings, model.inventory, verifier, vitals)
+
+    async def application(scope: Any, receive: Any, send: Any) -> None:
+        is_report = scope["method"] == "POST" and scope["path"].endswith(("/heartbeat", "/signals"))
+        await (for_agents if is_report else for_people)(scope, receive, send)
+
+    def chore() -> float:
+        if verifier is not None:
+            verifier.refresh()
+        return feed.follow()
+
+    serve(application, settings.http, stop, chore)
+
+
+def _verifier(settings: Settings) -> Verifier | None:
+    return Verifier(Path(settings.http.key_file)) if settings.http.key_file else None
+
+
+RUNNERS: dict[str, Callable[[Settings, threading.Event, Vitals], None]] = {
+    runner.__name__: runner for runner in (gateway, scanner, triage, controller, api, metrics)
+}

@@ -1,0 +1,217 @@
+// The dashboard. Names and reasons reach the page only as text nodes and attribute values, never as markup.
+
+const REFRESH_MS = 1500;
+const IN_SERVICE = ["healthy", "suspect", "cordoned"];
+const ACTIONS = {
+  cordon: [[...IN_SERVICE, "draining"], "It takes no new work until a person uncordons it."],
+  uncordon: [["suspect", "cordoned", "draining"], "It returns to service untested, and the evidence against it is voided."],
+  drain: [IN_SERVICE, "Its jobs are moved off and it is repaired now, whatever the budget."],
+  burn_in: [IN_SERVICE, "Its jobs are moved off and it is tested, and repaired if it fails."],
+  quarantine: [[...IN_SERVICE, "draining"], "Its jobs are moved off, and it stays out until a person releases it."],
+  maintenance: [IN_SERVICE, "Automation leaves it alone and it pages no one. Zero hours ends a hold."],
+  release: [["quarantined", "retired"], "It returns to service if it passes a burn-in."],
+  retire: [[...IN_SERVICE, "quarantined"], "It leaves the fleet, and its reports are ignored."],
+};
+
+const $ = (id) => document.getElementById(id);
+const number = (count) => count.toLocaleString("en");
+const drawn = new Map();
+let cluster = null;
+let openHost = null;
+let lagSeconds = 0;
+
+function el(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name === "onclick") element.onclick = value;
+    else element.setAttribute(name, value);
+  }
+  element.append(...children.flat().filter((child) => child || child === 0));
+  return element;
+}
+
+// Redraws only what has changed, and gives the keyboard's focus back to the same control.
+function draw(id, data, build) {
+  const signature = JSON.stringify(data);
+  if (drawn.get(id) === signature) return;
+  drawn.set(id, signature);
+  const key = $(id).contains(document.activeElement) && document.activeElement.dataset.key;
+  $(id).replaceChildren(...[build(data)].flat(2).filter(Boolean));
+  if (key) $(id).querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus();
+}
+
+async function api(path, body) {
+  const headers = { "Content-Type": "application/json" };
+  if (sessionStorage.token) headers.Authorization = `Bearer ${sessionStorage.token}`;
+  const response = await fetch(`v1/${path}`, { headers, method: body ? "POST" : "GET", body: body && JSON.stringify(body) });
+  if (response.status === 401 && !$("sign-in").open) $("sign-in").showModal();
+  lagSeconds = Number(response.headers.get("X-Lag-Seconds"));
+  const answer = await response.json();
+  if (!response.ok) throw new Error(answer.error);
+  return answer;
+}
+
+const query = (fields) => new URLSearchParams(fields);
+const time = (ts) => el("time", { title: new Date(ts * 1000).toString() }, new Date(ts * 1000).toISOString().slice(11, 19), "Z ");
+const button = (key, onclick, attributes, ...children) => el("button", { "data-key": key, onclick, ...attributes }, ...children);
+
+function eventLine(event, withSubject) {
+  const what = { transition: `→ ${event.to}`, verdict: `${event.rule} verdict`, order: `order ${event.action}`, command: event.action };
+  const who = event.actor === "fleethealth" ? "" : `${event.actor}: `;
+  const headline = `${withSubject ? `${event.host ?? event.subject} ` : ""}${what[event.type] ?? event.type}${event.refused ? " refused" : ""} `;
+  return el("li", {}, time(event.ts), el("b", { class: event.type === "page" ? "alarm" : "" }, headline), who + event.reason);
+}
+
+function board(columns) {
+  return Object.entries(columns).filter(([state, column]) => state !== "retired" || column.count).map(([state, { count, hosts }]) =>
+    el("div", { class: `column ${state}`, "data-state": state },
+      el("h2", {}, state, el("b", {}, number(count))),
+      hosts.map((host) => button(host.host, () => show(host.host), { class: "card" }, el("b", {}, host.host), el("small", {}, host.why))),
+      state !== "healthy" && count > hosts.length && el("small", {}, `and ${number(count - hosts.length)} more`)));
+}
+
+function clusterButtons({ clusters, chosen }) {
+  return clusters.map(({ cluster: name, states }) => {
+    const total = Object.values(states).reduce((sum, count) => sum + count);
+    const choose = () => { cluster = name; refresh(); };
+    return button(name, choose, { "aria-pressed": name === chosen }, el("b", {}, name), ` ${number(states.healthy ?? 0)}/${number(total)} healthy`);
+  });
+}
+
+function rackMap({ racks, rack_count: count }) {
+  const cell = ([host, state, presence]) => {
+    const label = `${host}: ${state}${presence === "alive" ? "" : ", not reporting"}`;
+    // Thousands of tab stops would trap the keyboard; the search box opens any healthy host.
+    const attributes = { class: `cell ${state} ${presence === "alive" ? "" : "unheard"}`, title: label, "aria-label": label, tabindex: state === "healthy" ? -1 : 0 };
+    return button(host, () => show(host), attributes);
+  };
+  const title = ({ rack, size, hosts }) => (rack || "no rack") + (size > hosts.length ? ` (${hosts.length} of ${number(size)})` : "");
+  const note = (count > racks.length ? `${number(racks.length)} of ${number(count)} racks, troubled ones first. ` : "") + "Hollow: not reporting.";
+  return [racks.map((rack) => el("div", { class: "rack" }, el("small", {}, title(rack)), el("div", {}, rack.hosts.map(cell)))), el("small", {}, note)];
+}
+
+function incidents({ open, pauses }) {
+  const resume = (subject, group_kind, inCluster) => button(`resume ${subject}`, () =>
+    confirm(`Resume ${subject}?`, "Its blamed hosts begin to drain, under the budget.", { verb: "resume", subjects: [subject], group_kind, cluster: inCluster }), {}, "Resume");
+  const rows = [
+    ...open.map((each) => el("div", { class: "incident" },
+      el("span", {}, el("b", { class: "alarm" }, each.rule), ` ${each.kind} ${each.subject}, ${number(each.host_count)} hosts`),
+      time(each.since), each.rule === "correlated" && resume(each.subject, each.kind, each.cluster))),
+    ...pauses.filter((pause) => pause.name).map((pause) =>
+      el("div", { class: "incident" }, el("span", {}, `${pause.actor} paused ${pause.name}`), resume(pause.name, pause.group_kind, pause.cluster))),
+  ];
+  return rows.length ? rows : el("span", { class: "faint" }, "None open");
+}
+
+function budget(limits) {
+  return limits.map(({ cluster: scope, limit, used, allowed }) => el("div", { class: "use" },
+    el("span", {}, limit, " ", el("small", {}, scope)),
+    el("meter", { value: used, max: allowed || 1, high: allowed - 0.5, optimum: 0, "aria-label": limit }),
+    el("span", { class: used >= allowed ? "alarm" : "" }, `${number(used)} / ${number(allowed)}`)));
+}
+
+function hostDetails({ explanation: { host, verdicts, windows, next }, events }) {
+  const act = (verb, effect) => () =>
+    confirm(`${verb.replace("_", "-")} ${host.host}?`, effect, { verb, subjects: [host.host], expected_version: host.version });
+  const facts = [host.cluster, host.rack, host.gpu_type, `version ${host.version}`, ...host.running_jobs.map((job) => `runs ${job}`)];
+  const evidence = (item) => el("div", { class: "faint" }, time(item.ts), [item.host, item.kind, item.job, item.gpu, item.detail].filter(Boolean).join(" · "));
+  return [
+    el("p", {}, el("b", { class: `badge ${host.state}` }, host.state), " ", el("small", {}, facts.filter(Boolean).join(" · "))),
+    el("p", {}, host.why),
+    el("p", {}, el("b", {}, "Next: "), next.split("`").map((part, index) => (index % 2 ? el("code", {}, part) : part))),
+    el("div", { class: "actions" }, Object.entries(ACTIONS).filter(([, [states]]) => states.includes(host.state))
+      .map(([verb, [, effect]]) => button(verb, act(verb, effect), {}, verb.replace("_", "-")))),
+    verdicts.length && [el("h3", {}, "Verdicts and evidence"), el("ol", { class: "events" }, verdicts.toReversed().map((verdict) =>
+      el("li", {}, el("b", {}, verdict.rule), `: ${verdict.reason}`, verdict.withdrawn && ` (withdrawn: ${verdict.withdrawn})`, verdict.evidence.map(evidence))))],
+    windows.length && [el("h3", {}, "Faults by five-second window"), el("ol", { class: "events" }, windows.slice(-8).toReversed().map((each) =>
+      el("li", {}, time(each.ts), `${each.signals} × ${each.kind}`)))],
+    events.length && [el("h3", {}, "History"), el("ol", { class: "events" }, events.toReversed().map((event) => eventLine(event, false)))],
+  ];
+}
+
+async function refreshHost() {
+  const name = openHost;
+  try {
+    const explanation = await api(`explain?${query({ subject: name })}`);
+    const { events } = await api(`events?${query({ subject: name, limit: 100 })}`);
+    if (name === openHost) draw("host-body", { explanation, events }, hostDetails);
+  } catch (error) {
+    draw("host-body", error.message, (message) => el("p", { class: "alarm" }, message));
+  }
+}
+
+async function show(name) {
+  openHost = name;
+  $("host-name").textContent = name;
+  await refreshHost();
+  if (!$("host").open) $("host").showModal();
+}
+
+function confirm(question, effect, command) {
+  const form = $("confirm").querySelector("form");
+  form.reset();
+  $("question").textContent = question;
+  $("effect").textContent = effect;
+  $("refusal").textContent = "";
+  $("hours").hidden = command.verb !== "maintenance";
+  form.onsubmit = async (event) => {
+    event.preventDefault();
+    event.submitter.disabled = true;
+    const seconds = $("hours").hidden ? null : form.hours.value * 3600;
+    try {
+      const { answers: [{ refused }] } = await api("commands", { ...command, seconds, reason: form.reason.value, actor: "dashboard" });
+      if (refused) throw new Error(`Refused: ${refused}`);
+      $("confirm").close();
+    } catch (error) {
+      $("refusal").textContent = error.message;
+    }
+    event.submitter.disabled = false;
+    refresh();
+  };
+  $("confirm").showModal();
+}
+
+function drawPause(isPaused) {
+  $("pause").textContent = isPaused ? "Resume automation" : "Pause automation";
+  const effect = isPaused ? "It goes on from the verdicts that stand now." : "No host is cordoned, drained or repaired until a person resumes it.";
+  $("pause").onclick = () => confirm(`${$("pause").textContent}?`, effect, { verb: isPaused ? "resume" : "pause" });
+}
+
+async function refresh() {
+  try {
+    const [overview, { events }] = await Promise.all([api("overview"), api("events?limit=20")]);
+    const isPaused = overview.pauses.some((pause) => !pause.name);
+    const trouble = [isPaused && "automation is paused", lagSeconds > 10 && `${Math.round(lagSeconds)} s behind`, !overview.led && "no controller is at work"].filter(Boolean);
+    cluster ??= overview.clusters[0]?.cluster;
+    $("status").textContent = [`${overview.mode} mode`, ...trouble].join(" · ");
+    $("status").className = trouble.length ? "alarm" : "";
+    drawPause(isPaused);
+    draw("board", overview.board, board);
+    draw("clusters", { clusters: overview.clusters, chosen: cluster }, clusterButtons);
+    draw("incidents", { open: overview.incidents, pauses: overview.pauses }, incidents);
+    draw("budget", overview.budget.filter((use) => [null, cluster].includes(use.cluster)), budget);
+    draw("latest", events, (all) => all.filter((event) => event.type !== "order").slice(-8).reverse().map((event) => eventLine(event, true)));
+    if (cluster) draw("map", await api(`map?${query({ cluster })}`), rackMap);
+    else draw("map", null, () => el("span", { class: "faint" }, "No host is listed or has reported yet."));
+    if ($("host").open) await refreshHost();
+  } catch (error) {
+    $("status").textContent = `Out of date: ${error.message}`;
+    $("status").className = "alarm";
+  }
+}
+
+$("cancel").onclick = () => $("confirm").close();
+$("search").onsubmit = (event) => { event.preventDefault(); show(event.target.host.value.trim()); };
+$("sign-in").onsubmit = (event) => { event.preventDefault(); sessionStorage.token = event.target.token.value.trim(); $("sign-in").close(); refresh(); };
+$("theme").onclick = () => {
+  const isDark = (localStorage.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light")) === "dark";
+  document.documentElement.dataset.theme = localStorage.theme = isDark ? "light" : "dark";
+};
+addEventListener("keydown", (event) => {
+  if (event.key === "/" && event.target.tagName !== "INPUT") { event.preventDefault(); $("search").host.focus(); }
+});
+if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
+for (;;) {
+  if (!document.hidden) await refresh();
+  await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
+}

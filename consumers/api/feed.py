@@ -1,0 +1,123 @@
+"""The API's two ways to Kafka: records into the read model, and commands out with their answers back."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+
+from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
+
+from fleethealth.consumers.api.history import FAULTS_KEPT_MS
+from fleethealth.consumers.api.model import ROLE_GONE_MS, ReadModel
+from fleethealth.infra import kafka
+from fleethealth.infra.admin import Admin
+from fleethealth.infra.vitals import Vitals
+from fleethealth.schemas import codec
+from fleethealth.schemas.control import Checkpoint, Command, Event, HostState, Incident
+from fleethealth.schemas.errors import BadInput, Unavailable
+from fleethealth.schemas.faults import FAULTS_RECORDS, Faults, GroupResumed, HostNote
+from fleethealth.schemas.inventory import INVENTORY_RECORDS
+from fleethealth.schemas.reports import Liveness
+from fleethealth.schemas.roles import RoleStatus
+from fleethealth.schemas.settings import Settings, ms
+from fleethealth.schemas.wording import duration
+
+log = logging.getLogger(__name__)
+
+_BATCH = 200  # small, since requests wait while one is applied
+_ANSWER_SECONDS = 20
+
+
+class Feed:
+    def __init__(self, settings: Settings, model: ReadModel, vitals: Vitals) -> None:
+        """Returns once the model is current: a scheduler must never be told that a cordoned host is healthy."""
+        admin = Admin(settings)
+        self._settings, self._topics, self._model, self._vitals = settings, admin.topics, model, vitals
+        topics, now_ms = admin.topics, ms(time.time())
+        whole = (topics.inventory, topics.hosts, topics.checkpoints, topics.liveness, topics.events)
+        starts = [TopicPartition(t, n, OFFSET_BEGINNING) for t in whole for n in range(admin.partition_count(t))]
+        starts += admin.offsets_at(topics.faults, now_ms - FAULTS_KEPT_MS) + admin.offsets_at(
+            topics.roles, now_ms - ROLE_GONE_MS
+        )
+        self._reader = kafka.Reader(settings, starts)
+        self._producer = kafka.new_producer(settings, message_timeout_ms=_ANSWER_SECONDS * 1000)
+        self._answers: dict[str | None, Event | None] = {}
+        self._tidied_ms = 0
+        for message in self._reader.to_end():
+            self._apply(message)
+        model.now_ms = max(model.now_ms, 1)
+        vitals.current_as_of()
+
+    def follow(self) -> float:
+        """Returns the seconds until it should be called again."""
+        messages = list(self._reader.poll(most=_BATCH))
+        for message in messages:
+            self._apply(message)
+        self._producer.poll(0)
+        is_behind, model = len(messages) == _BATCH, self._model
+        if messages:  # its own status comes back every few seconds, so this stops only when Kafka does
+            self._vitals.current_as_of(kafka.append_ms(messages[-1]) if is_behind else model.now_ms)
+        if model.now_ms - self._tidied_ms > 10_000:
+            self._tidied_ms = model.now_ms
+            model.history.tidy(model.now_ms)
+        return 0.001 if is_behind else 0.02
+
+    async def give(self, commands: Sequence[Command]) -> list[Event]:
+        """The controller's own answer to each, once the read model shows its effect."""
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        for command in commands:
+            self._answers[command.id] = None
+            kafka.produce(self._producer, self._topics.commands, command.subject or "fleet", command)
+        try:
+            while time.monotonic() < deadline:
+                await asyncio.sleep(0.02)
+                answers = [answer for command in commands if (answer := self._answers[command.id])]
+                if len(answers) == len(commands) and all(map(self._shows, answers)):
+                    return answers
+        finally:
+            for command in commands:
+                del self._answers[command.id]
+        raise Unavailable(
+            f"no controller answered in {duration(_ANSWER_SECONDS)}. The command may still take effect if one starts "
+            f"within {duration(self._settings.repair.stale_seconds)}; a cordon, pause or hold, however late"
+        )
+
+    def _shows(self, answer: Event) -> bool:
+        row = self._model.rows.get(answer.subject)
+        return answer.refused or not answer.version or bool(row and row.stored and row.stored.version >= answer.version)
+
+    def _apply(self, message: Message) -> None:
+        topics, model, value = self._topics, self._model, message.value()
+        topic, _, offset = kafka.place_of(message)
+        model.now_ms = max(model.now_ms, kafka.append_ms(message))
+        self._vitals.counts["records"] += 1
+        try:
+            if topic == topics.checkpoints:
+                self._on_checkpoint(message.key() or b"", value)
+            elif value is None:
+                return
+            elif topic == topics.events:
+                model.on_event(offset, event := codec.decode(value, Event))
+                if event.type == "command" and event.ref in self._answers:
+                    self._answers[event.ref] = event
+            elif topic == topics.hosts:
+                model.on_host(codec.decode(value, HostState))
+            elif topic == topics.inventory:
+                model.on_inventory(codec.decode(value, *INVENTORY_RECORDS))
+            elif topic == topics.liveness:
+                model.on_liveness(codec.decode(value, Liveness))
+            elif topic == topics.roles:
+                model.on_role(codec.decode(value, RoleStatus), kafka.append_ms(message))
+            elif isinstance(record := codec.decode(value, *FAULTS_RECORDS), Faults):
+                model.history.add_faults(record.faults)
+        except BadInput as error:
+            log.warning("%s offset %d is passed over: %s", topic, offset, error)
+
+    def _on_checkpoint(self, key: bytes, value: bytes | None) -> None:
+        record = value and codec.decode(value, Checkpoint, Incident, HostNote, GroupResumed)
+        if isinstance(record, Checkpoint):
+            self._model.checkpoint = record
+        elif isinstance(record, Incident):
+            self._model.incidents[key] = record
+        else:
+            self._model.incidents.pop(key, None)

@@ -1,0 +1,150 @@
+"""The fleet as the topics tell it. Everything here is rebuilt at each start."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+from fleethealth.consumers.api.history import History
+from fleethealth.consumers.lifecycle.budget import BudgetUse
+from fleethealth.schemas.control import Checkpoint, Event, HostState, Incident
+from fleethealth.schemas.inventory import Inventory, InventoryRecord
+from fleethealth.schemas.reports import Liveness, Profile
+from fleethealth.schemas.roles import RoleStatus
+from fleethealth.schemas.settings import Settings
+
+ROLE_GONE_MS = 15_000
+
+
+class Row:
+    """What a scheduler's query looks at, kept flat so that 100,000 are quick to walk."""
+
+    __slots__ = ("cluster", "free", "host", "jobs", "presence", "profile", "state", "stored")
+
+    def __init__(self, host: str) -> None:
+        self.host = host
+        self.cluster = ""
+        self.state = "healthy"
+        self.profile = Profile()
+        self.presence = "never"
+        self.jobs: tuple[str, ...] = ()
+        self.free = False  # but for maintenance, which ends by the clock
+        self.stored: HostState | None = None
+
+
+class ReadModel:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.inventory = Inventory()
+        self.history = History()
+        self.rows: dict[str, Row] = {}
+        self.counts: Counter[tuple[str, str]] = Counter()  # by cluster and state
+        self.not_healthy: dict[str, Row] = {}
+        self.incidents: dict[bytes, Incident] = {}
+        self.checkpoint = Checkpoint()
+        self.event_counts: Counter[tuple[str, str]] = Counter()  # by type and rule
+        self.now_ms = 0
+        self._roles: dict[str, tuple[int, RoleStatus]] = {}
+        self._sorted: list[Row] = []
+        self._is_sorted = True
+        self._stored: dict[str, HostState] = {}
+        self._budget: BudgetUse | None = None
+
+    def on_inventory(self, record: InventoryRecord) -> None:
+        self.inventory.apply(record)
+        self._refresh(self._row(record.host))
+
+    def on_liveness(self, record: Liveness) -> None:
+        row = self._row(record.host)
+        row.presence, row.jobs = record.presence, record.running_jobs
+        self._refresh(row)
+
+    def on_host(self, host: HostState) -> None:
+        row = self._row(host.host)
+        row.stored = self._stored[host.host] = host
+        self._budget = None
+        self._refresh(row)
+
+    def on_event(self, offset: int, event: Event) -> None:
+        self.history.add_event(offset, event)
+        self.event_counts[event.type, event.blame.rule if event.blame else ""] += 1
+
+    def on_role(self, status: RoleStatus, at_ms: int) -> None:
+        self._roles = {name: seen for name, seen in self._roles.items() if at_ms - seen[0] < ROLE_GONE_MS}
+        self._roles[status.name] = (at_ms, status)
+
+    def roles(self) -> list[RoleStatus]:
+        recent = (status for at_ms, status in self._roles.values() if self.now_ms - at_ms < ROLE_GONE_MS)
+        return sorted(
+            (status for status in recent if not status.leaving), key=lambda status: (status.role, status.name)
+        )
+
+    def clusters(self) -> list[str]:
+        return sorted({cluster for (cluster, _), count in self.counts.items() if count})
+
+    def budget(self) -> list[dict[str, Any]]:
+        self._budget = self._budget or BudgetUse(self.settings.budget, self.inventory, self._stored.values())
+        return [use._asdict() for use in self._budget.usage(self.clusters(), self.now_ms)]
+
+    def is_free(self, row: Row) -> bool:
+        return row.free and not (row.stored and row.stored.maintenance_until_ms > self.now_ms)
+
+    def in_order(self, after: str | None = None) -> Iterator[Row]:
+        if not self._is_sorted:
+            self._sorted.sort(key=_name)
+            self._is_sorted = True
+        return islice(self._sorted, 0 if after is None else bisect_right(self._sorted, after, key=_name), None)
+
+    def find(self, after: str | None, limit: int, wanted: dict[str, Any]) -> tuple[list[Row], str | None]:
+        rows = self.in_order(after)
+        for name, value in wanted.items():
+            if value is not None:
+                rows = filter(self._test(name, value), rows)
+        page = list(islice(rows, limit + 1))
+        return page[:limit], page[limit - 1].host if len(page) > limit else None
+
+    def _test(self, name: str, value: Any) -> Callable[[Row], bool]:
+        if name == "gpu_type":  # H100 finds "NVIDIA H100 80GB HBM3", and A10 does not find an A100
+            matches = Counter({kind: _has_words(kind, value) for kind in self.inventory.gpu_types()})
+            return lambda row: bool(matches[row.profile.gpu_type or ""])
+        tests: dict[str, Callable[[Row], bool]] = {
+            "state": lambda row: row.state == value,
+            "cluster": lambda row: row.cluster == value,
+            "rack": lambda row: row.profile.rack == value,
+            "reporting": lambda row: (row.presence == "alive") == value,
+            "free": lambda row: (row.free and self.is_free(row)) == value,
+        }
+        return tests[name]
+
+    def _row(self, host: str) -> Row:
+        if host not in self.rows:
+            self.rows[host] = row = Row(host)
+            self._sorted.append(row)
+            self._is_sorted = False
+        return self.rows[host]
+
+    def _refresh(self, row: Row) -> None:
+        stored = row.stored
+        self.counts[row.cluster, row.state] -= bool(row.cluster)
+        row.profile = self.inventory.profile(row.host)
+        row.cluster = stored.cluster if stored and row.host not in self.inventory else self.inventory.cluster(row.host)
+        row.state = stored.state if stored else "healthy"
+        is_clear = row.state == "healthy" and not (stored and stored.standing)
+        row.free = is_clear and row.presence == "alive" and not row.jobs
+        self.counts[row.cluster, row.state] += 1
+        if is_clear:
+            self.not_healthy.pop(row.host, None)
+        else:
+            self.not_healthy[row.host] = row
+
+
+def _name(row: Row) -> str:
+    return row.host
+
+
+def _has_words(text: str, words: str) -> bool:
+    def spaced(each: str) -> str:
+        return f" {' '.join(each.lower().replace('-', ' ').split())} "
+
+    return spaced(words) in spaced(text)

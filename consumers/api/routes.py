@@ -1,0 +1,239 @@
+"""The HTTP API. Handlers run on the event loop that also updates the read model, so they need no locks."""
+
+import uuid
+from collections.abc import Sequence
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Annotated, Any, Literal
+
+import msgspec
+import orjson
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException as RoutingError
+
+from fleethealth.consumers.api import health, shapes, views
+from fleethealth.consumers.api.access import Access, Envelope
+from fleethealth.consumers.api.feed import Feed
+from fleethealth.consumers.api.model import ReadModel, Row
+from fleethealth.infra.vitals import METRICS_TYPE, Vitals, render, role_metrics
+from fleethealth.schemas.control import Command, Event, EventType, State, Verb
+from fleethealth.schemas.errors import Unavailable
+from fleethealth.schemas.settings import ms
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+EventCursor = Annotated[int | None, Query(ge=0, lt=2**62)]
+Since = Annotated[float | None, Query(ge=0, lt=1e11, description="Seconds since 1970")]
+HostVerb = Literal["cordon", "uncordon", "drain", "release", "retire", "maintenance", "burn_in", "quarantine"]
+
+_STATE_ALIASES = {"repairing": "remediating", "broken": "quarantined"}
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    status: {"model": shapes.Error} for status in (400, 401, 403, 404, 409, 413, 422, 503)
+}
+_PAGES = {"": "text/html", "app.js": "text/javascript", "style.css": "text/css"}
+
+
+def reply(body: object, status: int = 200, headers: Any = None) -> Response:
+    return Response(orjson.dumps(body), status, headers, "application/json")
+
+
+def create_app(
+    model: ReadModel, feed: Feed, access: Access, vitals: Vitals, partition_counts: dict[str, int]
+) -> FastAPI:
+    # FastAPI's own documentation pages load from a CDN.
+    app = FastAPI(title="fleethealth", version=version("fleethealth"), docs_url=None, redoc_url=None, responses=_ERRORS)
+    bearer = Depends(HTTPBearer(auto_error=False))
+    for router in (_hosts_and_events(model), _fleet(model, vitals, partition_counts)):
+        app.include_router(router, dependencies=[bearer, Depends(access.reader)])
+    app.include_router(_commands(model, feed, access), dependencies=[bearer])
+    app.include_router(_open_to_all(vitals))
+    app.add_middleware(Envelope, vitals=vitals)
+
+    @app.exception_handler(RoutingError)
+    async def on_refusal(_: Request, error: RoutingError) -> Response:
+        return reply({"error": error.detail}, error.status_code, error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def on_bad_field(_: Request, error: RequestValidationError) -> Response:
+        problems = (f"{'.'.join(map(str, each['loc'][1:])) or 'body'}: {each['msg']}" for each in error.errors()[:5])
+        return reply({"error": "; ".join(problems).encode(errors="replace").decode()}, 422)
+
+    @app.exception_handler(Unavailable)
+    async def on_no_answer(_: Request, error: Unavailable) -> Response:
+        return reply({"error": str(error)}, 503, {"Retry-After": "5"})
+
+    return app
+
+
+def _row(model: ReadModel, name: str) -> Row:
+    if row := model.rows.get(model.inventory.resolve(name)):
+        return row
+    raise HTTPException(404, f"no host {name[:300]!r} is listed or has reported")
+
+
+def _hosts_and_events(model: ReadModel) -> APIRouter:
+    router = APIRouter(prefix="/v1")
+
+    def page(key: str, limit: int, cursor: int | None, since: float | None = None, **equal: str | None) -> Response:
+        events, before = model.history.events(limit, cursor, None if since is None else ms(since), **equal)
+        return reply({key: events, "next": None if before is None else str(before)})
+
+    @router.get("/hosts", response_model=shapes.Hosts)
+    async def hosts(
+        state: State | Literal["repairing", "broken"] | None = None,
+        cluster: str | None = None,
+        rack: str | None = None,
+        gpu_type: str | None = None,
+        free: bool | None = None,
+        reporting: bool | None = None,
+        limit: Limit = 100,
+        cursor: str | None = None,
+    ) -> Response:
+        wanted = {"free": free, "state": _STATE_ALIASES.get(state or "", state), "cluster": cluster, "rack": rack}
+        rows, after = model.find(cursor, limit, wanted | {"gpu_type": gpu_type, "reporting": reporting})
+        return reply({"hosts": [views.host_view(model, row) for row in rows], "next": after})
+
+    @router.get("/hosts/{host:path}/history", response_model=shapes.Events)
+    async def history(host: str, limit: Limit = 200, cursor: EventCursor = None) -> Response:
+        return page("events", limit, cursor, subject=_row(model, host).host, about="host")
+
+    @router.get("/hosts/{host:path}", response_model=shapes.Host)
+    async def host(host: str) -> Response:
+        return reply(views.host_view(model, _row(model, host)))
+
+    @router.get("/events", response_model=shapes.Events)
+    async def events(
+        subject: str | None = None,
+        type: EventType | None = None,
+        since: Since = None,
+        limit: Limit = 200,
+        cursor: EventCursor = None,
+    ) -> Response:
+        return page("events", limit, cursor, since, subject=subject and model.inventory.resolve(subject), type=type)
+
+    @router.get("/verdicts")
+    async def verdicts(
+        subject: str | None = None,
+        rule: str | None = None,
+        since: Since = None,
+        limit: Limit = 200,
+        cursor: EventCursor = None,
+    ) -> Response:
+        return page("verdicts", limit, cursor, since, subject=subject, rule=rule, type="verdict")
+
+    @router.get("/explain")
+    async def explain(subject: str, about: Literal["host", "job", "link"] = "host") -> Response:
+        return reply(views.explanation(model, about, _row(model, subject).host if about == "host" else subject))
+
+    return router
+
+
+def _fleet(model: ReadModel, vitals: Vitals, partition_counts: dict[str, int]) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/v1/incidents")
+    async def incidents() -> Response:
+        return reply({"incidents": views.incidents(model)})
+
+    @router.get("/v1/tickets")
+    async def tickets() -> Response:
+        return reply({"tickets": views.tickets(model)})
+
+    @router.get("/v1/budget")
+    async def budget() -> Response:
+        return reply({"limits": model.budget()})
+
+    @router.get("/v1/rules")
+    async def rules() -> Response:
+        return reply({"rules": views.rules(model)})
+
+    @router.get("/v1/overview")
+    async def overview() -> Response:
+        return reply(views.overview(model))
+
+    @router.get("/v1/map")
+    async def rack_map(cluster: str) -> Response:
+        return reply(views.rack_map(model, cluster))
+
+    @router.get("/v1/doctor")
+    async def doctor() -> Response:
+        problems = [ailment._asdict() for ailment in health.ailments(model, partition_counts)]
+        return reply({"roles": msgspec.to_builtins(model.roles()), "problems": problems})
+
+    @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    async def metrics() -> Response:
+        own = vitals.status()
+        roles = [own, *(status for status in model.roles() if status.name != own.name)]
+        return Response(render(role_metrics(roles) + health.fleet_metrics(model)), media_type=METRICS_TYPE)
+
+    return router
+
+
+def _commands(model: ReadModel, feed: Feed, access: Access) -> APIRouter:
+    router = APIRouter(prefix="/v1")
+    holder = Depends(access.operator)
+
+    async def give(
+        verb: Verb, subjects: Sequence[str | None], body: shapes.HostCommand, name: str | None
+    ) -> list[Event]:
+        if (verb == "maintenance") != (body.seconds is not None):
+            raise HTTPException(422, "seconds: `maintenance` needs it, and no other command takes it")
+        if (verb != "drain" and (body.rung or not body.repair)) or (body.rung and not body.repair):
+            raise HTTPException(422, "rung, repair: only `drain` takes one of these")
+        fields = body.model_dump(include={"reason", "expected_version", "rung", "repair", "group_kind", "cluster"})
+        fields |= {"actor": name or body.actor or "anonymous", "duration_ms": ms(body.seconds or 0)}
+        return await feed.give([Command(uuid.uuid4().hex, verb, subject, **fields) for subject in subjects])
+
+    @router.post("/hosts/{host:path}/{verb}", response_model=shapes.Host)
+    async def command(host: str, verb: HostVerb, body: shapes.HostCommand, name: str | None = holder) -> Response:
+        row = _row(model, host)
+        (answer,) = await give(verb, [row.host], body, name)
+        if answer.refused:
+            raise HTTPException(409, answer.reason)
+        return reply(views.host_view(model, row))
+
+    @router.post("/commands", response_model=shapes.Answers)
+    async def commands(body: shapes.Commands, name: str | None = holder) -> Response:
+        """One verb for many hosts, or `pause` and `resume`. Each subject has its own answer."""
+        is_for_hosts = body.verb not in ("pause", "resume")
+        if is_for_hosts and not body.subjects:
+            raise HTTPException(422, "subjects: name at least one host")
+        subjects = [model.inventory.resolve(subject) if is_for_hosts else subject for subject in body.subjects]
+        answers = [
+            {
+                "subject": a.subject,
+                "refused": a.reason if a.refused else None,
+                "state": a.to_state,
+                "version": a.version,
+            }
+            for a in await give(body.verb, list(dict.fromkeys(subjects)) or [None], body, name)
+        ]
+        return reply({"answers": answers})
+
+    return router
+
+
+def _open_to_all(vitals: Vitals) -> APIRouter:
+    router = APIRouter()
+    pages = {name: (files(__package__) / "dashboard" / (name or "index.html")).read_bytes() for name in _PAGES}
+
+    @router.get("/healthz")
+    async def healthz() -> Response:
+        return reply({"ok": True})
+
+    @router.get("/readyz")
+    async def readyz() -> Response:
+        status = vitals.status()
+        if not status.ready:
+            raise HTTPException(503, f"the read model is {status.lag_seconds:.0f} s behind")
+        return reply({"ok": True, "lag_seconds": status.lag_seconds})
+
+    def add_page(name: str) -> None:
+        @router.get(f"/{name}", include_in_schema=False)
+        async def page() -> Response:
+            return Response(pages[name], media_type=_PAGES[name])
+
+    for name in _PAGES:
+        add_page(name)
+    return router

@@ -1,0 +1,77 @@
+"""The bodies of requests and answers, as OpenAPI describes them."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from fleethealth.schemas.control import MAX_MAINTENANCE_MS, Rung, State, Verb
+from fleethealth.schemas.faults import GroupKind
+from fleethealth.schemas.reports import MAX_DETAIL_CHARS, MAX_NAME_CHARS
+
+MAX_COMMAND_SUBJECTS = 1000
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS, pattern=r"^[^\x00-\x1f\x7f]+$")]
+
+
+class HostCommand(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    reason: Annotated[str, Field(min_length=1, max_length=MAX_DETAIL_CHARS)]
+    expected_version: Annotated[int, Field(ge=0, lt=2**53)] | None = None
+    actor: Name | None = Field(None, description="Who is asking. A token's own name is used instead, if there is one")
+    seconds: Annotated[float, Field(ge=0, le=MAX_MAINTENANCE_MS // 1000)] | None = Field(
+        None, description="maintenance"
+    )
+    rung: Rung | None = Field(None, description="drain: the rung to start at")
+    repair: bool = Field(True, description="drain: false leaves the host empty and cordoned")
+
+
+class Commands(HostCommand):
+    verb: Verb
+    subjects: Annotated[list[Name], Field(max_length=MAX_COMMAND_SUBJECTS, description="Hosts, groups, or none")] = []
+    group_kind: GroupKind | None = None
+    cluster: Name | None = None
+
+
+class Answer(BaseModel):
+    subject: str
+    refused: str | None
+    state: State | None
+    version: int | None
+
+
+class Answers(BaseModel):
+    answers: list[Answer]
+
+
+class Host(BaseModel):
+    host: str
+    state: State
+    version: int
+    free: bool = Field(
+        description="Healthy, reporting, running no job, with no standing verdict and not in maintenance"
+    )
+    presence: str = Field(description="never, alive, goodbye, silent, dead or long_dead")
+    running_jobs: list[str]
+    cluster: str
+    rack: str | None
+    gpu_type: str | None
+    gpu_count: int | None
+    driver: str | None
+    since: float | None
+    maintenance_until: float | None
+    why: str
+
+
+class Hosts(BaseModel):
+    hosts: list[Host]
+    next: str | None = Field(description="Pass it as `cursor` for the next page")
+
+
+class Events(BaseModel):
+    events: list[dict[str, Any]] = Field(description="The newest page, oldest first")
+    next: str | None = Field(description="Pass it as `cursor` for the page before")
+
+
+class Error(BaseModel):
+    error: str

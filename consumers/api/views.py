@@ -1,0 +1,181 @@
+"""The read model in the shapes that the API gives out."""
+
+import shlex
+from collections import Counter, defaultdict
+from typing import Any, get_args
+
+import msgspec
+
+from fleethealth.consumers.api.model import ROLE_GONE_MS, ReadModel, Row
+from fleethealth.consumers.lifecycle import standing
+from fleethealth.schemas.control import HostState, State
+from fleethealth.schemas.event_json import seconds
+from fleethealth.schemas.settings import Rule
+
+Json = dict[str, Any]
+
+STATES: tuple[str, ...] = get_args(State)
+_BOARD_HOSTS = 25
+_MAP_RACKS = 640
+_MAP_RACK_HOSTS = 72
+
+
+def host_view(model: ReadModel, row: Row) -> Json:
+    stored, profile = row.stored or HostState(row.host, row.cluster), row.profile
+    in_maintenance = stored.maintenance_until_ms > model.now_ms
+    parts = (
+        stored.cordoned_by and f"cordoned by {stored.cordoned_by}",
+        in_maintenance and "in maintenance",
+        stored.standing and standing.reason(stored),
+        stored.order and f"{stored.order.action} is under way",
+        stored.waiting_for and f"waiting: {stored.waiting_for}",
+        row.state == "quarantined" and "waits for a person",
+        row.presence == "never" and "has never reported",
+    )
+    return {
+        "host": row.host,
+        "state": row.state,
+        "version": stored.version,
+        "free": model.is_free(row),
+        "presence": row.presence,
+        "running_jobs": row.jobs,
+        "cluster": row.cluster,
+        "rack": profile.rack,
+        "gpu_type": profile.gpu_type,
+        "gpu_count": profile.gpu_count,
+        "driver": profile.driver,
+        "since": seconds(stored.since_ms) if row.stored else None,
+        "maintenance_until": seconds(stored.maintenance_until_ms) if in_maintenance else None,
+        "why": "; ".join(part for part in parts if isinstance(part, str)),
+    }
+
+
+def incidents(model: ReadModel) -> list[Json]:
+    return [
+        {
+            "id": each.blame.id,
+            "rule": each.blame.rule,
+            "kind": each.blame.group_kind,
+            "subject": each.blame.subject,
+            "cluster": each.blame.cluster,
+            "since": seconds(each.opened_ms),
+            "host_count": each.host_count,
+        }
+        for each in sorted(model.incidents.values(), key=lambda incident: -incident.opened_ms)
+    ]
+
+
+def tickets(model: ReadModel) -> list[Json]:
+    """One for each quarantined host, oldest first."""
+    found = []
+    for row in model.not_healthy.values():
+        if row.state == "quarantined":
+            events, _ = model.history.events(1, subject=row.host, type="ticket")
+            found += [{"host": row.host, "cluster": row.cluster, "ts": e["ts"], "reason": e["reason"]} for e in events]
+    return sorted(found, key=lambda ticket: ticket["ts"])
+
+
+def rules(model: ReadModel) -> list[Json]:
+    named = msgspec.structs.asdict(model.settings.rules).items()
+    return [
+        {
+            "rule": name,
+            "mode": rule.mode,
+            "fired": model.event_counts["verdict", name],
+            "withdrawn": model.event_counts["withdrawal", name],
+            "settings": msgspec.to_builtins(rule),
+        }
+        for name, rule in named
+        if isinstance(rule, Rule)
+    ]
+
+
+def overview(model: ReadModel) -> Json:
+    """The dashboard's first screen, whose size does not grow with the fleet's."""
+    board: Json = {state: {"count": 0, "hosts": []} for state in STATES}
+    clusters: defaultdict[str, Json] = defaultdict(dict)
+    for (cluster, state), count in sorted(model.counts.items()):
+        if count:
+            board[state]["count"] += count
+            clusters[cluster][state] = count
+    for row in reversed(model.not_healthy.values()):
+        if len(board[row.state]["hosts"]) < _BOARD_HOSTS:
+            board[row.state]["hosts"].append(host_view(model, row))
+    return {
+        "mode": model.settings.mode,
+        "led": model.now_ms - model.checkpoint.now_ms < ROLE_GONE_MS,
+        "board": board,
+        "clusters": [{"cluster": name, "states": states} for name, states in clusters.items()],
+        "budget": model.budget(),
+        "incidents": incidents(model)[:_BOARD_HOSTS],
+        "pauses": msgspec.to_builtins(model.checkpoint.pauses),
+    }
+
+
+def rack_map(model: ReadModel, cluster: str) -> Json:
+    """Troubled racks first, so that they are among those shown."""
+    racks: defaultdict[str, list[Row]] = defaultdict(list)
+    for row in model.in_order():
+        if row.cluster == cluster:
+            racks[row.profile.rack or ""].append(row)
+    trouble = Counter(row.profile.rack or "" for row in model.not_healthy.values() if row.cluster == cluster)
+    shown = []
+    for name in sorted(racks, key=lambda rack: -trouble[rack])[:_MAP_RACKS]:
+        rows = racks[name]
+        first = (
+            sorted(rows, key=lambda row: row.state == "healthy")[:_MAP_RACK_HOSTS]
+            if len(rows) > _MAP_RACK_HOSTS
+            else rows
+        )
+        shown.append({"rack": name, "size": len(rows), "hosts": [(row.host, row.state, row.presence) for row in first]})
+    return {"racks": shown, "rack_count": len(racks)}
+
+
+def explanation(model: ReadModel, about: str, subject: str) -> Json:
+    row = model.rows.get(subject) if about == "host" else None
+    verdicts, _ = model.history.events(5, subject=subject, about=about, type="verdict")
+    withdrawals, _ = model.history.events(50, subject=subject, about=about, type="withdrawal")
+    withdrawn = {event["id"]: event["reason"] for event in withdrawals}
+    return {
+        "subject": subject,
+        "about": about,
+        "host": row and host_view(model, row),
+        "verdicts": [verdict | {"withdrawn": withdrawn.get(verdict["id"])} for verdict in verdicts],
+        "windows": model.history.windows(about, subject),
+        "blocking": row.stored.waiting_for if row and row.stored else None,
+        "next": _next_for_host(model, row) if row else _next_for_shared(about, verdicts, withdrawn),
+    }
+
+
+def _next_for_shared(about: str, verdicts: list[Json], withdrawn: dict[str, str]) -> str:
+    if not verdicts or verdicts[-1]["id"] in withdrawn:
+        return "Nothing: it is not blamed."
+    return "Tell the job's owner; no host needs repair." if about == "job" else "Check the switch and its cables."
+
+
+def _next_for_host(model: ReadModel, row: Row) -> str:
+    def run(verb: str, subject: str = row.host) -> str:
+        return f"`fleethealth {verb} {shlex.quote(subject)} --reason ...`".replace(" ''", "")
+
+    stored = row.stored or HostState(row.host, row.cluster)
+    waiting = stored.waiting_for or ""
+    if row.state in ("quarantined", "retired"):
+        return f"Once it is mended, {run('release')}" + (
+            f"; or {run('retire')}." if row.state == "quarantined" else "."
+        )
+    if stored.cordoned_by:
+        return f"Ask {stored.cordoned_by}, then {run('uncordon')}."
+    if "correlated" in waiting or "paused" in waiting:
+        names = [i.blame.subject for i in model.incidents.values() if i.blame.effect == "pause"]
+        names += [pause.name for pause in model.checkpoint.pauses if pause.name]
+        group = next((name for name in names if f" {name}," in f"{waiting},"), "")
+        return f"Once the cause is understood, {run('resume', group)}."
+    if stored.blocked_since_ms is not None:
+        return f"Wait, or {run('drain')} now; {run('uncordon')} if it is fine."
+    if row.state == "cordoned":
+        return f"The mode is {model.settings.mode_of(row.cluster)}, so repair it yourself, then {run('uncordon')}."
+    if row.state == "healthy":
+        return "Start its agent." if row.presence == "never" and not stored.version else "Nothing."
+    return (
+        "Nothing: it clears if no more signals come." if row.state == "suspect" else "Nothing: its repair is under way."
+    )

@@ -1,0 +1,117 @@
+"""A role's readiness and metrics: on its own port if it has one, and on the `roles` topic for the API to gather."""
+
+import os
+import socket
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from msgspec.structs import replace
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from fleethealth.infra import kafka
+from fleethealth.schemas.errors import Unavailable
+from fleethealth.schemas.roles import RoleStatus, digests
+from fleethealth.schemas.settings import Settings
+from fleethealth.schemas.topics import Topics
+
+REPORT_SECONDS = 3
+METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Vitals:
+    def __init__(self, role: str, settings: Settings) -> None:
+        self.counts: Counter[str] = Counter()
+        self.partitions: tuple[int, ...] = ()
+        self.active = True
+        self._role, self._settings, self._digests = role, settings, digests(settings)
+        self._current_as_of: float | None = None
+        self._started = time.time()
+
+    def current_as_of(self, log_time_ms: float | None = None) -> None:
+        """The role has dealt with everything up to this time, or up to now. A stuck role's lag then grows by itself."""
+        self._current_as_of = time.time() if log_time_ms is None else log_time_ms / 1000 or self._current_as_of
+
+    def status(self) -> RoleStatus:
+        lag_seconds = max(time.time() - (self._current_as_of or self._started), 0)
+        ready = self._current_as_of is not None and lag_seconds < self._settings.monitoring.stuck_seconds
+        name = f"{socket.gethostname()}:{os.getpid()}"
+        return RoleStatus(
+            self._role, name, ready, lag_seconds, self.active, self.partitions, dict(self.counts), self._digests
+        )
+
+    @contextmanager
+    def published(self) -> Iterator[None]:
+        done, server = threading.Event(), self._serve()
+        reporter = threading.Thread(target=self._report, args=(done,), daemon=True)
+        reporter.start()
+        try:
+            yield
+        finally:
+            done.set()
+            reporter.join(2)
+            if server is not None:
+                server.server_close()
+
+    def _report(self, done: threading.Event) -> None:
+        producer, topic = kafka.new_producer(self._settings, message_timeout_ms=10_000), Topics(self._settings).roles
+        while True:
+            status = replace(self.status(), leaving=done.is_set())
+            kafka.produce(producer, topic, status.name, status)
+            producer.flush(1)
+            if status.leaving:
+                return
+            done.wait(REPORT_SECONDS if status.ready else 0.5)
+
+    def _serve(self) -> ThreadingHTTPServer | None:
+        monitoring, vitals = self._settings.monitoring, self
+        if not monitoring.port:
+            return None
+
+        class Handler(BaseHTTPRequestHandler):
+            timeout = 10
+
+            def do_GET(self) -> None:
+                status = vitals.status()
+                codes = {"/metrics": 200, "/healthz": 200, "/readyz": 200 if status.ready else 503}
+                self.send_response(codes.get(self.path, 404))
+                self.send_header("Content-Type", METRICS_TYPE)
+                self.end_headers()
+                lag = f"{status.lag_seconds:.1f} s behind\n".encode()
+                self.wfile.write(render(role_metrics([status])) if self.path == "/metrics" else lag)
+
+            def log_message(self, format: str, *args: object) -> None:
+                """A line for every scrape would drown the log."""
+
+        try:
+            server = ThreadingHTTPServer((monitoring.listen, monitoring.port), Handler)
+        except OSError as error:
+            raise Unavailable(f"cannot serve metrics on port {monitoring.port}: {error.strerror}") from None
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        return server
+
+
+def role_metrics(statuses: Iterable[RoleStatus]) -> list[Metric]:
+    labels = ["role", "name"]
+    lag = GaugeMetricFamily("fleethealth_role_lag_seconds", "How far behind the role is", labels=labels)
+    ready = GaugeMetricFamily("fleethealth_role_ready", "0 if the role is stuck or starting", labels=labels)
+    active = GaugeMetricFamily("fleethealth_role_active", "0 for a standby", labels=labels)
+    records = CounterMetricFamily("fleethealth_role_records", "Records dealt with", labels=[*labels, "what"])
+    for status in statuses:
+        for family, value in ((lag, status.lag_seconds), (ready, status.ready), (active, status.active)):
+            family.add_metric([status.role, status.name], float(value))
+        for what, count in status.counts.items():
+            records.add_metric([status.role, status.name, what], count)
+    return [lag, ready, active, records]
+
+
+def render(metrics: list[Metric]) -> bytes:
+    class Collected:
+        def collect(self) -> list[Metric]:
+            return metrics
+
+    return generate_latest(Collected())
