@@ -23,7 +23,7 @@ _COLOURS = {
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
 body { max-width: 1000px; margin: 2rem auto; padding: 0 1rem }
-svg { width: 100% } svg text { fill: currentColor; font-size: 12px }
+pre { white-space: pre-wrap } svg { width: 100% } svg text { fill: currentColor; font-size: 12px }
 td { padding: .15rem .8rem .15rem 0; vertical-align: top; overflow-wrap: anywhere }
 td:not(:last-child) { white-space: nowrap }
 """

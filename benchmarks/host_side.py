@@ -97,12 +97,12 @@ def parse(folder: Path) -> None:
         print(f"parse    {lines:,} lines, start-up included: {rate:,.0f} lines/s, {peak_bytes / 1e6:.0f} MB")
 
 
-async def send_all(port: int, requests: list[bytes], connections: int = 200) -> None:
+async def send_all(port: int, requests: list[bytes], connections: int = 500) -> None:
     async def one_connection(share: list[bytes]) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         for request in share:
             writer.write(request)
-            answer = await reader.readuntil(b"}")
+            answer = await reader.readuntil(b"\r\n\r\n")
             assert answer.startswith(b"HTTP/1.1 202"), answer
         writer.close()
 

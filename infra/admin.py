@@ -2,12 +2,19 @@
 
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TypeVar
 
-from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka import (
+    OFFSET_INVALID,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType  # type: ignore[attr-defined]
 
-from fleethealth.infra.kafka import client_config, unreachable
+from fleethealth.infra.kafka import client_config, new_consumer, unreachable
 from fleethealth.schemas.errors import Unavailable
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.topics import Topic, Topics
@@ -15,6 +22,7 @@ from fleethealth.schemas.topics import Topic, Topics
 T = TypeVar("T")
 
 _REQUEST_SECONDS = 30
+_ATTEMPT_SECONDS = 10
 _ESSENTIAL_CONFIG = ("message.timestamp.type", "cleanup.policy")  # retention is the operator's to change
 
 
@@ -36,6 +44,7 @@ class Admin:
         self.topics = Topics(settings)
         self.client = AdminClient(client_config(settings.bootstrap))
         self._settings = settings
+        self._consumers: dict[str, Consumer] = {}
         self._refresh()
 
     def partition_count(self, topic: str) -> int:
@@ -65,29 +74,29 @@ class Admin:
         return [topic.name for topic in missing]
 
     def end_offsets(self, topic: str) -> list[int]:
-        return self._list_offsets(topic, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+        ends = self._consumer(self.topics.group("reader")).get_watermark_offsets
+        return [_patiently(partial(ends, place, _ATTEMPT_SECONDS))[1] for place in self._partitions(topic)]
 
     def offsets_at(self, topic: str, at_ms: int) -> list[TopicPartition]:
         """In each partition, the first record appended at or after this time, or else its end."""
-        ends = self.end_offsets(topic)
-        found = self._list_offsets(topic, OffsetSpec.for_timestamp(max(at_ms, 0)))
-        return [TopicPartition(topic, n, end if found[n] < 0 else found[n]) for n, end in enumerate(ends)]
-
-    def _list_offsets(self, topic: str, which: OffsetSpec) -> list[int]:
-        wanted = {TopicPartition(topic, n): which for n in range(self.partition_count(topic))}
-
-        def ask() -> list[int]:
-            found = self.client.list_offsets(wanted, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=5)
-            return [found[place].result().offset for place in sorted(found, key=lambda place: place.partition)]
-
-        return _patiently(ask)
+        ends, look_up = self.end_offsets(topic), self._consumer(self.topics.group("reader")).offsets_for_times
+        found = _patiently(lambda: look_up(self._partitions(topic, max(at_ms, 0)), _ATTEMPT_SECONDS))
+        starts = {place.partition: place.offset for place in found}
+        return [TopicPartition(topic, n, end if starts[n] < 0 else starts[n]) for n, end in enumerate(ends)]
 
     def committed_offsets(self, group: str, topic: str) -> list[int]:
         """Zero where the group has committed nothing."""
-        partitions = [TopicPartition(topic, n) for n in range(self.partition_count(topic))]
-        request = [ConsumerGroupTopicPartitions(group, partitions)]
-        found = _patiently(lambda: self.client.list_consumer_group_offsets(request, request_timeout=5)[group].result())
-        return [max(each.offset, 0) for each in sorted(found.topic_partitions, key=lambda each: each.partition)]
+        found = _patiently(lambda: self._consumer(group).committed(self._partitions(topic), _ATTEMPT_SECONDS))
+        return [max(place.offset, 0) for place in sorted(found, key=lambda place: place.partition)]
+
+    def _partitions(self, topic: str, offset: int = OFFSET_INVALID) -> list[TopicPartition]:
+        return [TopicPartition(topic, n, offset) for n in range(self.partition_count(topic))]
+
+    def _consumer(self, group: str) -> Consumer:
+        """It never joins. The admin client's offset calls can crash librdkafka 2.16 while a broker starts."""
+        if group not in self._consumers:
+            self._consumers[group] = new_consumer(self._settings, group)
+        return self._consumers[group]
 
     def _refresh(self) -> None:
         try:

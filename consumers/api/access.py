@@ -19,6 +19,7 @@ _PAGE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'
 class Access:
     def __init__(self, verifier: Verifier | None) -> None:
         self._verifier = verifier
+        self.needs_tokens = verifier is not None
 
     async def reader(self, request: Request) -> str | None:
         return self._holder(request, ("reader", "scheduler", "operator"))

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Sequence
 from importlib.metadata import version
 from importlib.resources import files
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 import orjson
@@ -29,7 +29,7 @@ HostVerb = Literal["cordon", "uncordon", "drain", "release", "retire", "maintena
 
 _STATE_ALIASES = {"repairing": "remediating", "broken": "quarantined"}
 _ERRORS: dict[int | str, dict[str, Any]] = {
-    status: {"model": shapes.Error} for status in (400, 401, 403, 404, 409, 413, 422, 503)
+    status: {"model": shapes.Error} for status in (400, 401, 403, 404, 405, 409, 413, 422, 503)
 }
 _PAGES = {"": "text/html", "app.js": "text/javascript", "style.css": "text/css"}
 
@@ -43,15 +43,17 @@ def create_app(
 ) -> FastAPI:
     # FastAPI's own documentation pages load from a CDN.
     app = FastAPI(title="fleethealth", version=version("fleethealth"), docs_url=None, redoc_url=None, responses=_ERRORS)
-    bearer = Depends(HTTPBearer(auto_error=False))
+    bearer = [Depends(HTTPBearer(auto_error=False))] if access.needs_tokens else []  # only for the description
     for router in (_hosts_and_events(model), _fleet(model, vitals, partition_counts)):
-        app.include_router(router, dependencies=[bearer, Depends(access.reader)])
-    app.include_router(_commands(model, feed, access), dependencies=[bearer])
+        app.include_router(router, dependencies=[*bearer, Depends(access.reader)])
+    app.include_router(_commands(model, feed, access), dependencies=bearer)
     app.include_router(_open_to_all(vitals))
     app.add_middleware(Envelope, vitals=vitals)
 
     @app.exception_handler(RoutingError)
-    async def on_refusal(_: Request, error: RoutingError) -> Response:
+    async def on_refusal(request: Request, error: RoutingError) -> Response:
+        if error.status_code == 405 and request.url.path.rpartition("/")[2] in get_args(HostVerb):
+            error.headers = {"Allow": "POST"}  # the route for a host's name matches this path too
         return reply({"error": error.detail}, error.status_code, error.headers)
 
     @app.exception_handler(RequestValidationError)
@@ -100,6 +102,8 @@ def _hosts_and_events(model: ReadModel) -> APIRouter:
 
     @router.get("/hosts/{host:path}", response_model=shapes.Host)
     async def host(host: str) -> Response:
+        if host not in model.rows and host.rpartition("/")[2] in get_args(HostVerb):  # a name may hold a slash
+            raise HTTPException(405, "use POST")
         return reply(views.host_view(model, _row(model, host)))
 
     @router.get("/events", response_model=shapes.Events)
@@ -185,13 +189,17 @@ def _commands(model: ReadModel, feed: Feed, access: Access) -> APIRouter:
         fields |= {"actor": name or body.actor or "anonymous", "duration_ms": ms(body.seconds or 0)}
         return await feed.give([Command(uuid.uuid4().hex, verb, subject, **fields) for subject in subjects])
 
-    @router.post("/hosts/{host:path}/{verb}", response_model=shapes.Host)
-    async def command(host: str, verb: HostVerb, body: shapes.HostCommand, name: str | None = holder) -> Response:
-        row = _row(model, host)
-        (answer,) = await give(verb, [row.host], body, name)
-        if answer.refused:
-            raise HTTPException(409, answer.reason)
-        return reply(views.host_view(model, row))
+    def add_verb(verb: HostVerb) -> None:
+        @router.post(f"/hosts/{{host:path}}/{verb}", response_model=shapes.Host, name=verb)
+        async def command(host: str, body: shapes.HostCommand, name: str | None = holder) -> Response:
+            row = _row(model, host)
+            (answer,) = await give(verb, [row.host], body, name)
+            if answer.refused:
+                raise HTTPException(409, answer.reason)
+            return reply(views.host_view(model, row))
+
+    for verb in get_args(HostVerb):
+        add_verb(verb)
 
     @router.post("/commands", response_model=shapes.Answers)
     async def commands(body: shapes.Commands, name: str | None = holder) -> Response:

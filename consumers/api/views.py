@@ -29,8 +29,9 @@ def host_view(model: ReadModel, row: Row) -> Json:
         stored.standing and standing.reason(stored),
         stored.order and f"{stored.order.action} is under way",
         stored.waiting_for and f"waiting: {stored.waiting_for}",
+        stored.passes_ms is not None and "passed its burn-in, and is watched a little longer",
         row.state == "quarantined" and "waits for a person",
-        row.presence == "never" and "has never reported",
+        row.presence == "never" and "has never sent a heartbeat",
     )
     return {
         "host": row.host,

@@ -50,19 +50,21 @@ class Routes:
         self._inventory, self._verifier = inventory, verifier
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = [(b"content-type", b"application/json")]
+        headers = []
         try:
             if scope["path"] == "/readyz" and not self._vitals.status().ready:
                 raise Refusal(503, "Kafka is not taking reports")
             if scope["path"] in ("/healthz", "/readyz"):
                 status, body = 200, b'{"ok":true}'
             else:
-                status, body = 202, b'{"accepted":%d}' % await self._report(scope, receive)
+                status, body = 202, await self._report(scope, receive)
         except Refusal as refusal:
             status, body = refusal.status, orjson.dumps({"error": refusal.message})
             headers += refusal.headers
         self._vitals.counts[f"answered {status}"] += 1
         headers.append((b"content-length", b"%d" % len(body)))
+        if body:
+            headers.append((b"content-type", b"application/json"))
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
@@ -70,7 +72,7 @@ class Routes:
         """By recent failures alone, so that a gateway which is sent nothing becomes ready again."""
         return time.monotonic() - self._failed_at > 15
 
-    async def _report(self, scope: Scope, receive: Receive) -> int:
+    async def _report(self, scope: Scope, receive: Receive) -> bytes:
         name, _, route = scope["path"].removeprefix("/v1/hosts/").rpartition("/")
         if (
             not scope["path"].startswith("/v1/hosts/")
@@ -96,7 +98,8 @@ class Routes:
         if values and (problem := await self._appenders[route].append(host, values)):
             self._failed_at = time.monotonic()
             raise Refusal(503, f"Kafka has not taken it: {problem}", retry_after="2")
-        return len(values)
+        # With no body, the answer to a heartbeat takes one write to the socket and not two.
+        return b"" if route == "heartbeat" else b'{"accepted":%d}' % len(values)
 
     def _authorise(self, headers: dict[bytes, bytes], name: str) -> None:
         if self._verifier is None:

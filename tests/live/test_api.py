@@ -62,6 +62,7 @@ def test_of_two_commands_that_expect_one_version_exactly_one_wins(live):
         ("/v1/hosts/h1/cordon", {}, 422, "reason"),
         ("/v1/hosts/h1/cordon", {"reason": "x", "expected_verison": 1}, 422, "expected_verison"),
         ("/v1/hosts/h1/maintenance", {"reason": "x"}, 422, "seconds"),
+        ("/v1/hosts/h1/cordon", None, 405, "POST"),
         ("/v1/hosts?limit=0", None, 422, "limit"),
     ]:
         answer = live.call(path, body)

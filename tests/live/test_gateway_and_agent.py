@@ -42,7 +42,7 @@ def post(live, path, body, method="POST", context=None, **headers):
     data = json.dumps(body).encode() if isinstance(body, dict | list) else body
     connection.request(method, f"/v1/hosts/{path}", data, headers)
     response = connection.getresponse()
-    return response.status, json.loads(response.read()).get("error", ""), response.headers
+    return response.status, json.loads(response.read() or "{}").get("error", ""), response.headers
 
 
 def start_agent(live, host, environ=None, client=None, **agent):

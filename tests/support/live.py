@@ -76,7 +76,7 @@ class Live:
         connection.request("POST" if data else "GET", path, data, {"Content-Type": "application/json"} | headers)
         response = connection.getresponse()
         text = response.read().decode()
-        return response.status, json.loads(text) if "json" in response.getheader("Content-Type") else text
+        return response.status, json.loads(text) if "json" in response.getheader("Content-Type", "") else text
 
     def get(self, path):
         status, body = self.call(path)

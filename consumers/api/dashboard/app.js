@@ -95,7 +95,7 @@ function incidents({ open, pauses }) {
     confirm(`Resume ${subject}?`, "Its blamed hosts begin to drain, under the budget.", { verb: "resume", subjects: [subject], group_kind, cluster: inCluster }), {}, "Resume");
   const rows = [
     ...open.map((each) => el("div", { class: "incident" },
-      el("span", {}, el("b", { class: "alarm" }, each.rule), ` ${each.kind} ${each.subject}, ${number(each.host_count)} hosts`),
+      el("span", {}, el("b", { class: "alarm" }, each.rule), ` ${each.kind === each.rule ? "" : each.kind} ${each.subject}, ${number(each.host_count)} hosts`),
       time(each.since), each.rule === "correlated" && resume(each.subject, each.kind, each.cluster))),
     ...pauses.filter((pause) => pause.name).map((pause) =>
       el("div", { class: "incident" }, el("span", {}, `${pause.actor} paused ${pause.name}`), resume(pause.name, pause.group_kind, pause.cluster))),
