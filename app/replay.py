@@ -5,7 +5,8 @@ from itertools import groupby
 
 import msgspec
 
-from fleethealth.consumers.actuators import Dispatcher, SimulatedActuator
+from fleethealth.consumers.actuators.dispatch import Dispatcher
+from fleethealth.consumers.actuators.simulated import SimulatedActuator
 from fleethealth.consumers.lifecycle.lifecycle import Lifecycle
 from fleethealth.schemas.control import Command, Event
 from fleethealth.schemas.faults import Faults, FaultsRecord, Progress, RuleChange, Scanned

@@ -28,7 +28,7 @@ def triage(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
 
 
 def controller(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
-    from fleethealth.consumers.actuators import SimulatedActuator
+    from fleethealth.consumers.actuators.simulated import SimulatedActuator
     from fleethealth.consumers.controller import run_controller
 
     run_controller(settings, SimulatedActuator(settings.simulation), stop, vitals)

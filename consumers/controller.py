@@ -13,7 +13,7 @@ from typing import TypeVar
 from confluent_kafka import Consumer, Message, TopicPartition
 from msgspec.structs import replace
 
-from fleethealth.consumers.actuators import Actuator, Dispatcher
+from fleethealth.consumers.actuators.dispatch import Actuator, Dispatcher
 from fleethealth.consumers.lifecycle.fleet import Changes
 from fleethealth.consumers.lifecycle.lifecycle import Lifecycle
 from fleethealth.consumers.store import Replaced, Transactions, Write, read_committed

@@ -3,10 +3,11 @@
 import re
 from fractions import Fraction
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
+from fleethealth.schemas.errors import suggestion
 from fleethealth.schemas.kinds import FROM_SCANNER, Kind
 
 Mode = Literal["observe", "cordon", "repair", "simulate"]
@@ -14,6 +15,11 @@ Seconds = Annotated[float, Meta(ge=0, le=366 * 86_400)]
 Period = Annotated[float, Meta(ge=0.001, le=366 * 86_400)]
 AtLeastOne = Annotated[int, Meta(ge=1, le=10_000_000)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Url = Annotated[str, Meta(pattern=r"\A(https?://\S+)?\Z")]
+Argv = tuple[str, ...]
+AgentOrder = Literal["diagnostics", "reset_gpu", "reboot", "burn_in"]
+BurnInTest = Literal["command", "dcgmi", "gpu-burn", "nccl-tests", "known-answer"]
+HookName = Literal["cordon", "uncordon", "drain", "reset_gpu", "reboot", "reimage", "burn_in", "page", "ticket"]
 Limit = int | str | tuple[int | str, ...]
 
 _PERCENTAGE = re.compile(r"\s*(\d{1,3}(?:\.\d{1,6})?)\s*%\s*")
@@ -195,6 +201,13 @@ class Agent(Struct, frozen=True):
     check_log_seconds: Seconds = 600
     xids: dict[str, Kind] = {}
     sxids: dict[str, Kind] = {}
+    orders: tuple[AgentOrder, ...] = ()
+    diagnostics_command: Argv = ("nvidia-bug-report.sh", "--output-file", "{folder}/nvidia-bug-report.log")
+    reset_command: Argv = ("nvidia-smi", "--gpu-reset")
+    reboot_command: Argv = ("systemctl", "reboot")
+    gpu_services: tuple[str, ...] = (
+        "dcgm-exporter", "nvidia-dcgm-exporter", "nvidia-dcgm", "nvidia-fabricmanager", "nvidia-persistenced",
+    )  # fmt: skip
 
     def __post_init__(self) -> None:
         for code, kind in (self.xids | self.sxids).items():
@@ -221,11 +234,68 @@ class Monitoring(Struct, frozen=True):
     listen: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65_535)] = 0
     stuck_seconds: Period = 60
-    remote_write_url: Annotated[str, Meta(pattern=r"\A(https?://\S+)?\Z")] = ""
+    remote_write_url: Url = ""
+
+
+class BurnIn(Struct, frozen=True):
+    tests: tuple[BurnInTest, ...] = ()
+    load_seconds: Annotated[int, Meta(ge=1, le=86_400)] = 600
+    limit_seconds: Period = 2400
+    command: Argv = ()
+    dcgmi: Argv = ("dcgmi", "diag", "-r", "3", "-j")
+    gpu_burn: Argv = ("gpu_burn", "{seconds}")
+    nccl_tests: Argv = ("all_reduce_perf", "-b", "256M", "-e", "2G", "-f", "2", "-c", "1", "-g", "{gpus}")
+    python: str = "python3"
+    bandwidth_floors: dict[str, Annotated[float, Meta(gt=0)]] = {}
+
+
+class Scheduler(Struct, frozen=True):
+    kind: Literal["none", "kubernetes", "slurm"] = "none"
+    poll_seconds: Period = 5
+    request_seconds: Period = 20
+    force_hard_drains: bool = False
+    kubeconfig: str = ""
+    context: str = ""
+    node_selector: str = ""
+    labels: dict[str, str] = {}
+    slurm_conf: str = ""
+    checkpoint_signal: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9]{0,12}\Z")] = "USR1"
+    checkpoint_signal_to: Literal["steps", "batch", "full"] = "steps"
+
+
+class Redfish(Struct, frozen=True):
+    credentials_file: str = ""
+    ca_file: str = ""
+    verify_tls: bool = True
+    reimage: bool = False
+    request_seconds: Period = 30
+
+
+class Hook(Struct, frozen=True):
+    """A site's own way to do one thing: a command, or a webhook."""
+
+    command: Argv = ()
+    url: Url = ""
+    token_file: str = ""
+    ca_file: str = ""
+    seconds: Period = 600
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either `command` or `url`")
+
+
+class Pages(Struct, frozen=True):
+    alertmanagers: tuple[Url, ...] = ()
+    token_file: str = ""
+    ca_file: str = ""
+    labels: dict[str, str] = {}
+    repeat_seconds: Period = 60
 
 
 class Cluster(Struct, frozen=True):
     mode: Mode | None = None
+    scheduler: Scheduler | None = None
 
 
 class Settings(Struct, frozen=True):
@@ -246,7 +316,21 @@ class Settings(Struct, frozen=True):
     budget: Budget = Budget()
     repair: Repair = Repair()
     simulation: Simulation = Simulation()
+    scheduler: Scheduler = Scheduler()
+    redfish: Redfish = Redfish()
+    hooks: dict[str, Hook] = {}
+    pages: Pages = Pages()
+    burn_in: BurnIn = BurnIn()
+    checkpoint_store: str = ""
     clusters: dict[str, Cluster] = {}
+
+    def __post_init__(self) -> None:
+        for name in self.hooks.keys() - get_args(HookName):
+            raise ValueError(f"unknown hook {name!r}; {suggestion(name, get_args(HookName))}")
+
+    def scheduler_of(self, cluster: str) -> Scheduler:
+        own = self.clusters.get(cluster)
+        return own.scheduler if own and own.scheduler else self.scheduler
 
     def mode_of(self, cluster: str) -> Mode:
         own = self.clusters.get(cluster)

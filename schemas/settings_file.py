@@ -61,7 +61,7 @@ def _convert(tree: object, source: str) -> Settings:
 
 def _tidy(value: Any, info: Type, source: str, place: str) -> Any:
     """Refuses unknown keys and words, and forgives their letter case."""
-    if isinstance(info, UnionType) and isinstance(info.types[0], LiteralType):
+    if isinstance(info, UnionType) and isinstance(info.types[0], LiteralType | StructType) and value is not None:
         info = info.types[0]
     if isinstance(info, LiteralType) and value is not None:
         word = str(value).strip().lower()

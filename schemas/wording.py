@@ -28,3 +28,12 @@ def counted(count: int, noun: str) -> str:
 def printable(text: str) -> str:
     """Hosts' and people's text must not be able to steer a terminal."""
     return _UNPRINTABLE.sub(" ", text)
+
+
+def has_words(text: str, words: str) -> bool:
+    """H100 is in "NVIDIA H100 80GB HBM3", and A10 is not in "A100"."""
+
+    def spaced(each: str) -> str:
+        return f" {' '.join(each.lower().replace('-', ' ').split())} "
+
+    return spaced(words) in spaced(text)

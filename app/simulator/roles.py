@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from fleethealth.consumers.actuators import Actuator, Dispatcher
+from fleethealth.consumers.actuators.dispatch import Actuator, Dispatcher
 from fleethealth.consumers.lifecycle.lifecycle import Lifecycle
 from fleethealth.schemas import codec
 from fleethealth.schemas.control import Checkpoint, Command, Event, HostState, Incident

@@ -13,6 +13,7 @@ from fleethealth.schemas.inventory import Inventory, InventoryRecord
 from fleethealth.schemas.reports import Liveness, Profile
 from fleethealth.schemas.roles import RoleStatus
 from fleethealth.schemas.settings import Settings
+from fleethealth.schemas.wording import has_words
 
 ROLE_GONE_MS = 15_000
 
@@ -105,8 +106,8 @@ class ReadModel:
         return page[:limit], page[limit - 1].host if len(page) > limit else None
 
     def _test(self, name: str, value: Any) -> Callable[[Row], bool]:
-        if name == "gpu_type":  # H100 finds "NVIDIA H100 80GB HBM3", and A10 does not find an A100
-            matches = Counter({kind: _has_words(kind, value) for kind in self.inventory.gpu_types()})
+        if name == "gpu_type":
+            matches = Counter({kind: has_words(kind, value) for kind in self.inventory.gpu_types()})
             return lambda row: bool(matches[row.profile.gpu_type or ""])
         tests: dict[str, Callable[[Row], bool]] = {
             "state": lambda row: row.state == value,
@@ -141,10 +142,3 @@ class ReadModel:
 
 def _name(row: Row) -> str:
     return row.host
-
-
-def _has_words(text: str, words: str) -> bool:
-    def spaced(each: str) -> str:
-        return f" {' '.join(each.lower().replace('-', ' ').split())} "
-
-    return spaced(words) in spaced(text)

@@ -3,43 +3,19 @@
 import logging
 import os
 import re
-import signal
-import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
+from fleethealth.infra.programs import Ran, filled, run
 from fleethealth.producers.agent.gpus import Finding
 
 log = logging.getLogger(__name__)
 
 _HOOK_SECONDS = 30
-_OUTPUT_BYTES = 1 << 20
 # These fail a healthy host that is merely set up in another way.
 _SET_UP_ONLY = re.compile(r"persistence mode|graphics processes|environment variable|permission", re.IGNORECASE)
-
-
-class Ran(NamedTuple):
-    status: int | None  # None if it ran out of time
-    output: str
-
-
-def run(argv: Sequence[str], seconds: float) -> Ran:
-    """Raises OSError if it cannot start. At its time limit it is killed with all that it started."""
-    with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True)
-        status = None
-        try:
-            status = process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait(5)
-        output.seek(0)
-        return Ran(status, output.read(_OUTPUT_BYTES).decode(errors="replace").strip())
 
 
 def self_test(argv: Sequence[str], seconds: float) -> list[Finding]:
@@ -51,7 +27,7 @@ def self_test(argv: Sequence[str], seconds: float) -> list[Finding]:
         return [Finding("degraded", f"the self-test did not end in {seconds:g} s")]
     failures = dcgm_failures(ran.output)
     if failures is None and ran.status:
-        last_line = next(reversed(ran.output.splitlines()), "")[:200]
+        last_line = ran.last_line
         # Without a report, dcgmi has failed to run its tests, which says nothing about the GPUs.
         if os.path.basename(argv[0]) == "dcgmi":
             return [Finding("notice", f"the self-test gave no JSON report: {last_line}")]
@@ -87,9 +63,7 @@ def mark_host(argv: Sequence[str], host: str, kind: str, detail: str) -> bool:
         "reason": re.sub(r"[\x00-\x1f\x7f]", " ", f"fleethealth: {kind}: {detail}")[:200],
     }
     try:
-        ran = run(
-            [re.sub(r"\{(host|kind|reason)\}", lambda found: values[found[1]], part) for part in argv], _HOOK_SECONDS
-        )
+        ran = run(filled(argv, values), _HOOK_SECONDS)
     except OSError as error:
         ran = Ran(None, str(error))
     if ran.status != 0:

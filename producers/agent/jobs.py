@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleethealth.producers.agent.machine import read
+from fleethealth.schemas.pods import job_of_pod
 from fleethealth.schemas.reports import MAX_NAME_CHARS
 
 # The kernel cuts a process's name at 15 characters.
@@ -18,10 +19,6 @@ MONITORS = (
 
 _SLURM_CGROUP = re.compile(r"slurm\S*/job_(\d+)")
 _POD_CGROUP = re.compile(r"pod([0-9a-f]{8}[-_][0-9a-f_-]{27})")
-_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"  # the alphabet of the suffixes that Kubernetes generates
-_POD_SUFFIX = re.compile(
-    rf"(-(worker|master|launcher|chief|ps|head))?(-\d+){{0,2}}(-{_RANDOM}{{8,10}})?(-{_RANDOM}{{5}})?$"
-)
 
 
 class Job(NamedTuple):
@@ -60,7 +57,7 @@ class Jobs:
         """The kubelet names each pod's log folder NAMESPACE_POD_UID, so no call to the API server is needed."""
         for folder in self._root.glob(f"var/log/pods/*_*_{uid}"):
             namespace, pod, _ = folder.name.split("_", 2)
-            return Job(_name(f"{namespace}/{_POD_SUFFIX.sub('', pod, count=1) or pod}"), namespace)
+            return Job(_name(job_of_pod(namespace, pod)), namespace)
         # Under one owner, so that the unnamed pods of one workload cannot pass for distinct users' jobs.
         return Job(f"pod/{uid}", "unknown-namespace")
 

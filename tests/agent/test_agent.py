@@ -14,8 +14,9 @@ from fleethealth.producers.agent.gpus import Gpu, Gpus
 from fleethealth.producers.agent.spool import Spool, Spooled
 from fleethealth.schemas.errors import BadInput, Unavailable
 from support import build
-from support.host import XID_79, FakeHost, need_program
+from support.host import XID_79, FakeHost
 from support.live import wait_for
+from support.programs import need_program
 
 
 class Running:

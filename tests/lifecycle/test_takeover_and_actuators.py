@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleethealth.consumers.actuators import Dispatcher
+from fleethealth.consumers.actuators.dispatch import Dispatcher
 from fleethealth.consumers.lifecycle.lifecycle import Lifecycle, Sighting
 from fleethealth.consumers.lifecycle.repair import Outcome as Result
 from fleethealth.schemas import codec

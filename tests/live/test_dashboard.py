@@ -7,8 +7,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from fleethealth.infra.tokens import Holder, changing_keys
 from support import build
-from support.host import need_program
 from support.live import wait_for
+from support.programs import need_program
 
 MARKUP = '<img src=x onerror="window.ran=1">'
 QUIET = [

@@ -11,8 +11,8 @@ from urllib.parse import urlencode
 from fleethealth.infra.broker import free_port
 from fleethealth.infra.processes import Child
 from support import build
-from support.host import need_program
 from support.live import wait_for
+from support.programs import need_program
 
 MONITORING = Path(__file__).parents[2] / "infra" / "monitoring"
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))

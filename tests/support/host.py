@@ -1,18 +1,11 @@
 """A made-up host for the agent to look at: its /proc and /sys as folders, and its GPU driver as a stub library."""
 
-import os
-import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
+from support.programs import need_program
 
 XID_79 = "NVRM: Xid (PCI:0000:1b:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus."
-
-
-def need_program(name):
-    if not shutil.which(name):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
 
 def nvml_environment(folder):

@@ -1,0 +1,1 @@
+"""How the controller acts on the world."""

@@ -1,0 +1,1 @@
+"""Fenced checkpoints for training jobs."""
