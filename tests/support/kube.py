@@ -1,0 +1,256 @@
+"""A real Kubernetes control plane on loopback. The test plays the kubelet, the scheduler and kubectl."""
+
+import json
+import secrets
+import uuid
+
+import httpx2
+import trustme
+from lightkube import ApiError, Client, KubeConfig
+from lightkube.models.authentication_v1 import TokenRequestSpec
+from lightkube.models.meta_v1 import ObjectMeta
+from lightkube.resources.authorization_v1 import SelfSubjectAccessReview
+from lightkube.resources.core_v1 import Event, Namespace, Node, Pod, ServiceAccount
+from lightkube.resources.policy_v1 import PodDisruptionBudget
+from lightkube.resources.rbac_authorization_v1 import ClusterRole, ClusterRoleBinding
+
+from fleethealth.infra.broker import free_port
+from fleethealth.infra.processes import Child
+from support.live import wait_for
+from support.programs import need_program
+
+
+def client_of(kubeconfig):
+    return Client(KubeConfig.from_file(kubeconfig), trust_env=False, field_manager="test", timeout=httpx2.Timeout(60))
+
+
+class Kube:
+    """Pods are named `pod` or `namespace/pod`."""
+
+    def __init__(self, folder):
+        self.folder, self.children, self.client = folder, {}, None
+        self._authority = trustme.CA()
+
+    def __enter__(self):
+        try:
+            self._start_all()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        if self.client:
+            self.client.close()
+        for child in reversed(self.children.values()):
+            child.kill()
+
+    def add_node(self, name, labels=None, capacity=None):
+        # As a kubelet does. The server tracks no field managers on a node that was created with no fields.
+        labels = {"kubernetes.io/hostname": name, **(labels or {})}
+        status = {"conditions": [{"type": "Ready", "status": "True"}], "capacity": capacity}
+        self.client.create(Node.from_dict({"metadata": {"name": name, "labels": labels}, "status": status}))
+        return name
+
+    def set_ready(self, name, is_ready):
+        condition = {"type": "Ready", "status": "True" if is_ready else "False"}
+        self.client.patch(Node.Status, name, {"status": {"conditions": [condition]}}, field_manager="kubelet")
+
+    def cordon(self, name):
+        self.client.patch(Node, name, {"spec": {"unschedulable": True}}, field_manager="kubectl")
+
+    def uncordon(self, name):
+        self.client.patch(Node, name, {"spec": {"unschedulable": None}}, field_manager="kubectl")
+
+    def add_namespace(self, name):
+        self.client.create(Namespace(metadata=ObjectMeta(name=name)))
+        return name
+
+    def add_pod(self, name, node, *, owner="Job", labels=None, annotations=None, phase="Running"):
+        """`owner` is the kind of its controller, such as "DaemonSet", or None."""
+        namespace, name = _split(name)
+        metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}
+        if owner:
+            api = "batch/v1" if owner == "Job" else "apps/v1"
+            metadata["ownerReferences"] = [
+                {"apiVersion": api, "kind": owner, "name": "owner", "uid": str(uuid.uuid4()), "controller": True}
+            ]
+        spec = {"nodeName": node, "containers": [{"name": "main", "image": "none"}]}
+        self.client.create(Pod.from_dict({"metadata": metadata, "spec": spec}))
+        # A budget protects no Pending pod.
+        status = {"phase": phase, "conditions": [{"type": "Ready", "status": str(phase == "Running")}]}
+        return self.client.patch(Pod.Status, name, {"status": status}, namespace=namespace)
+
+    def add_budget(self, name, labels, min_available):
+        """Add its pods first: this returns once the disruption controller has counted them."""
+        namespace, name = _split(name)
+        spec = {"minAvailable": min_available, "selector": {"matchLabels": labels}}
+        metadata = {"name": name, "namespace": namespace}
+        self.client.create(PodDisruptionBudget.from_dict({"metadata": metadata, "spec": spec}))
+        pods = self.client.list(Pod, namespace=namespace, labels=labels)
+        healthy = sum(pod.status.phase == "Running" and not pod.metadata.deletionTimestamp for pod in pods)
+
+        def is_observed():
+            status = self.client.get(PodDisruptionBudget, name, namespace=namespace).status
+            return status.observedGeneration and status.currentHealthy == healthy
+
+        wait_for(is_observed, f"the budget {name} to be observed")
+
+    def remove_budget(self, name):
+        namespace, name = _split(name)
+        self.client.delete(PodDisruptionBudget, name, namespace=namespace)
+
+    def finish_pod(self, name):
+        assert self.pod(name).metadata.deletionTimestamp, f"{name} is not terminating"
+        namespace, name = _split(name)
+        self.client.delete(Pod, name, namespace=namespace, grace_period=0)
+
+    def node(self, name):
+        return self.client.get(Node, name)
+
+    def conditions(self, node):
+        return {condition.type: condition for condition in self.node(node).status.conditions}
+
+    def pod(self, name):
+        """None once it is gone."""
+        namespace, name = _split(name)
+        try:
+            return self.client.get(Pod, name, namespace=namespace)
+        except ApiError as error:
+            if error.status.code != 404:
+                raise
+            return None
+
+    def events(self, pod):
+        namespace, name = _split(pod)
+        return list(self.client.list(Event, namespace=namespace, fields={"involvedObject.name": name}))
+
+    def kubeconfig_for(self, name, rules):
+        """The path of a kubeconfig for a new service account that may do what `rules` allow and no more."""
+        metadata = {"name": name}
+        self.client.create(ServiceAccount.from_dict({"metadata": metadata}))
+        self.client.create(ClusterRole.from_dict({"metadata": metadata, "rules": rules}))
+        binding = {
+            "metadata": metadata,
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": "default"}],
+        }
+        self.client.create(ClusterRoleBinding.from_dict(binding))
+        request = ServiceAccount.Token(metadata=ObjectMeta(name=name), spec=TokenRequestSpec(audiences=[]))
+        path = self.write_kubeconfig(name, {"token": self.client.create(request, name).status.token})
+        if rules:
+            _wait_until_allowed(path, rules[0])
+        return path
+
+    def kubelet_kubeconfig(self, node):
+        """A client certificate such as that node's kubelet has."""
+        leaf = self._authority.issue_cert(node, common_name=f"system:node:{node}", organization_name="system:nodes")
+        pem = self.folder / f"{node}.pem"
+        leaf.private_key_and_cert_chain_pem.write_to_path(pem)
+        return self.write_kubeconfig(f"kubelet-{node}", {"client-certificate": str(pem), "client-key": str(pem)})
+
+    def write_kubeconfig(self, name, user, server=None):
+        cluster = {"server": server or self.url, "certificate-authority": str(self.folder / "ca.crt")}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": user}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": "default"}}],
+        }
+        path = self.folder / f"{name}.kubeconfig"
+        path.write_text(json.dumps(config))
+        return str(path)
+
+    def _start_all(self):
+        programs = {name: need_program(name) for name in ("etcd", "kube-apiserver", "kube-controller-manager")}
+        folder, token = self.folder, secrets.token_hex(16)
+        folder.mkdir(parents=True, exist_ok=True)
+        self._authority.cert_pem.write_to_path(folder / "ca.crt")
+        self._authority.private_key_pem.write_to_path(folder / "accounts.key")
+        self._authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "tls.pem")
+        (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
+
+        def start(name, *arguments):
+            child = Child(name, [programs[name], *arguments], folder / f"{name}.log", environ={}, folder=folder)
+            self.children[name] = child
+            child.start()
+
+        etcd, peer, port = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port()
+        self.url = f"https://127.0.0.1:{port}"
+        start(
+            "etcd",
+            "--data-dir=etcd",
+            f"--listen-client-urls={etcd}",
+            f"--advertise-client-urls={etcd}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+        )
+        start(
+            "kube-apiserver",
+            f"--etcd-servers={etcd}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            f"--secure-port={port}",
+            "--tls-cert-file=tls.pem",
+            "--tls-private-key-file=tls.pem",
+            "--client-ca-file=ca.crt",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=Node,RBAC",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+            f"--service-account-issuer={self.url}",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--enable-admission-plugins=NodeRestriction",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",  # their controllers do not run
+        )
+        kubeconfig = self.write_kubeconfig("admin", {"token": token})
+        self.settings = {"kind": "kubernetes", "kubeconfig": kubeconfig}
+        self.client = client_of(kubeconfig)
+        wait_for(self._is_serving, "the API server", 150)
+        start(
+            "kube-controller-manager",
+            f"--kubeconfig={kubeconfig}",
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--controllers=disruption-controller",
+        )
+
+    def _is_serving(self):
+        for child in self.children.values():
+            assert child.running, f"{child.name} stopped: {child.last_words()}"
+        try:
+            return self.client.get(Namespace, "default") and self.client.get(ClusterRole, "system:basic-user")
+        except httpx2.HTTPError:
+            return False
+
+
+def _split(name):
+    namespace, _, name = name.rpartition("/")
+    return namespace or "default", name
+
+
+def _wait_until_allowed(kubeconfig, rule):
+    """The authoriser learns of a binding a moment after it is stored."""
+    resource, _, subresource = rule["resources"][0].partition("/")
+    attributes = {
+        "group": rule["apiGroups"][0],
+        "resource": resource,
+        "subresource": subresource,
+        "verb": rule["verbs"][0],
+        "name": rule.get("resourceNames", [""])[0],
+    }
+    review = SelfSubjectAccessReview.from_dict({"spec": {"resourceAttributes": attributes}})
+    client = client_of(kubeconfig)
+
+    def is_allowed():
+        try:
+            return client.create(review).status.allowed
+        except ApiError:
+            return False
+
+    wait_for(is_allowed, "the role to take effect")
+    client.close()
