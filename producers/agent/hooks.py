@@ -3,19 +3,15 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
-
-import orjson
+from collections.abc import Sequence
 
 from fleethealth.infra.programs import Ran, filled, run
 from fleethealth.producers.agent.gpus import Finding
+from fleethealth.producers.burn_in.dcgm_diag import dcgm_failures
 
 log = logging.getLogger(__name__)
 
 _HOOK_SECONDS = 30
-# These fail a healthy host that is merely set up in another way.
-_SET_UP_ONLY = re.compile(r"persistence mode|graphics processes|environment variable|permission", re.IGNORECASE)
 
 
 def self_test(argv: Sequence[str], seconds: float) -> list[Finding]:
@@ -33,26 +29,6 @@ def self_test(argv: Sequence[str], seconds: float) -> list[Finding]:
             return [Finding("notice", f"the self-test gave no JSON report: {last_line}")]
         failures = [f"exit status {ran.status}: {last_line}"]
     return [Finding("degraded", f"the self-test failed: {'; '.join(failures)}")] if failures else []
-
-
-def dcgm_failures(output: str) -> list[str] | None:
-    """The failed tests of `dcgmi diag -j`, or None if this is not its report."""
-    try:
-        report = orjson.loads(output[output.index("{") : output.rindex("}") + 1])
-        categories = (report.get("DCGM Diagnostic") or report["DCGM GPU Diagnostic"])["test_categories"]
-        return list(
-            dict.fromkeys(name for category in categories for test in category["tests"] for name in _failed(test))
-        )
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return None
-
-
-def _failed(test: Mapping[str, Any]) -> Iterator[str]:
-    for result in test["results"]:
-        warnings = result.get("warnings") or [""]
-        texts = [f"{test['name']} {warning}" for warning in (warnings if isinstance(warnings, list) else [warnings])]
-        if result["status"].lower() == "fail" and not all(map(_SET_UP_ONLY.search, texts)):
-            yield test["name"]
 
 
 def mark_host(argv: Sequence[str], host: str, kind: str, detail: str) -> bool:
