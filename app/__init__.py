@@ -4,12 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fleethealth.consumers.checkpoints.errors import CheckpointDamaged, CheckpointPruned, Fenced
+    from fleethealth.consumers.checkpoints.store import CheckpointStore
     from fleethealth.producers.reporter import Reporter
     from fleethealth.schemas.errors import BadInput, Unavailable
 
-__all__ = ["BadInput", "Reporter", "Unavailable"]
+__all__ = ["BadInput", "CheckpointDamaged", "CheckpointPruned", "CheckpointStore", "Fenced", "Reporter", "Unavailable"]
 
-_HOMES = {"BadInput": "schemas.errors", "Reporter": "producers.reporter", "Unavailable": "schemas.errors"}
+_HOMES = {
+    "BadInput": "schemas.errors",
+    "CheckpointDamaged": "consumers.checkpoints.errors",
+    "CheckpointPruned": "consumers.checkpoints.errors",
+    "CheckpointStore": "consumers.checkpoints.store",
+    "Fenced": "consumers.checkpoints.errors",
+    "Reporter": "producers.reporter",
+    "Unavailable": "schemas.errors",
+}
 
 
 def __getattr__(name: str) -> object:
