@@ -42,11 +42,13 @@ def seaweed(folder):
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     with tempfile.TemporaryDirectory() as sockets:  # a socket's path must be short
         argv = [weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
-        argv += ["-master.peers=none", "-master.volumeSizeLimitMB=256", "-volume.max=30", "-volume.preStopSeconds=0"]
+        argv += ["-master.peers=none", "-master.volumeSizeLimitMB=2048", "-volume.max=30", "-volume.preStopSeconds=0"]
         argv += ["-s3", "-s3.port.iceberg=0", f"-s3.config={folder / 's3.json'}"]
         argv += [f"-filer.localSocket={sockets}/filer", f"-s3.localSocket={sockets}/s3"]
         argv += [f"-{name}={port}" for name, port in port_of.items()]
-        server = Child("weed", argv, folder / "weed.log", folder=folder)
+        # One volume: a new master makes writes wait 15 s while it adds the other six.
+        environ = {"HOME": str(folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        server = Child("weed", argv, folder / "weed.log", environ, folder)
         server.start()
         try:
             wait_for(lambda: _takes_writes(server, port_of["filer.port"], port_of["s3.port"]), "SeaweedFS")
