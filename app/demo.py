@@ -7,9 +7,14 @@ import time
 from importlib.resources import files
 from pathlib import Path
 
+import orjson
 from msgspec.structs import replace
 
+from fleethealth.consumers.checkpoints.errors import Fenced
+from fleethealth.consumers.checkpoints.store import CheckpointStore
+from fleethealth.consumers.checkpoints.writer import Writer
 from fleethealth.infra.broker import free_port
+from fleethealth.infra.http_client import HttpClient
 from fleethealth.infra.http_server import url_of
 from fleethealth.producers.reporter import Reporter
 from fleethealth.replay import replay
@@ -44,7 +49,12 @@ def run_demo(speed: float, stop: threading.Event) -> bool:
     with (
         tempfile.TemporaryDirectory(prefix="fleethealth-demo-") as folder,
         Stack(
-            _sped_up(settings, speed), Path(folder), _say, kafka_port=0, short_lived=True, roles=(*ROLES, "api")
+            replace(_sped_up(settings, speed), checkpoint_store=f"{folder}/checkpoints"),
+            Path(folder),
+            _say,
+            kafka_port=0,
+            short_lived=True,
+            roles=(*ROLES, "api"),
         ) as stack,
     ):
         stack.start(hosts, stop)
@@ -58,18 +68,50 @@ def run_demo(speed: float, stop: threading.Event) -> bool:
         timeline = Timeline(max(len(event.subject) for event in expected))
         with Reporter(settings=stack.settings) as reporter:
             _Performance(stack, reporter, timeline, speed, stop).play(signals, expected)
+        if not stop.is_set():
+            _show_fencing(stack.settings)
         _say("\n" + timeline.summary())
         has_ended = not stop.is_set()
         if has_ended and sys.stdin.isatty() and sys.stdout.isatty():
             _say(f"\nThe dashboard stays open at {url_of(settings.http)} until Ctrl-C.")
             while not stop.is_set():
-                for line in filter(None, map(Timeline().line, stack.events(0.2))):
+                events = (event for event in stack.events(0.2) if event.type != "assignment")
+                for line in filter(None, map(Timeline().line, events)):
                     _say(line)
         return has_ended
 
 
 def _say(text: str) -> None:
     print(text, flush=True)
+
+
+def _show_fencing(settings: Settings) -> None:
+    api = HttpClient(replace(settings, url=url_of(settings.http)), _PATIENCE_SECONDS)
+    store, job = CheckpointStore.open(settings.checkpoint_store), "pretrain-1b"
+
+    def start_on(host: str) -> Writer:
+        answer = api.request(f"/v1/jobs/{job}/assignments", {"hosts": [host]})
+        if answer.status != 200:
+            raise Unavailable(f"the demo's job got no epoch: {answer.text}")
+        epoch = orjson.loads(answer.text)["epoch"]
+        writer, latest = store.acquire(job, epoch=epoch, writer=host), store.latest(job)
+        _say(f"  {host}  gets epoch {epoch}" + (f", and resumes from step {latest.step}" if latest else ""))
+        return writer
+
+    def save(host: str, writer: Writer, step: int) -> None:
+        try:
+            writer.save(step=step, data=f"the weights at step {step}".encode())
+            _say(f"  {host}  saves step {step}")
+        except Fenced as error:
+            _say(f"  {host}  is refused step {step}: {error}")
+
+    _say(f"\nThe host of {job} freezes and is given up for dead. The job starts elsewhere, and the old copy wakes.")
+    replaced = start_on("thor-1")
+    save("thor-1", replaced, 1000)
+    save("thor-2", start_on("thor-2"), 2000)
+    save("thor-1", replaced, 1500)
+    _say("Later the job is restarted.")
+    start_on("thor-3")
 
 
 def _sped_up(settings: Settings, speed: float) -> Settings:

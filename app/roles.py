@@ -28,10 +28,9 @@ def triage(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
 
 
 def controller(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
-    from fleethealth.consumers.actuators.simulated import SimulatedActuator
     from fleethealth.consumers.controller import run_controller
 
-    run_controller(settings, SimulatedActuator(settings.simulation), stop, vitals)
+    run_controller(settings, stop, vitals)
 
 
 def metrics(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
@@ -42,16 +41,20 @@ def metrics(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
 
 def gateway(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
     from fleethealth.infra.http_server import serve
+    from fleethealth.producers.gateway.orders import OrderBook
     from fleethealth.producers.gateway.routes import Routes
 
     verifier = _verifier(settings)
     feed = kafka.Reader.of(settings, Topics(settings).inventory)
     inventory = Inventory(inventory_records(feed.to_end()))
-    routes = Routes(settings, inventory, verifier, vitals)
+    states, orders = kafka.Reader.of(settings, Topics(settings).hosts), OrderBook()
+    orders.follow(states.to_end())
+    routes = Routes(settings, inventory, orders.get, verifier, vitals)
 
     def chore() -> float:
         for record in inventory_records(feed.poll(most=2000)):
             inventory.apply(record)
+        orders.follow(states.poll(most=2000))
         if verifier is not None:
             verifier.refresh()
         if routes.reaches_kafka():
@@ -77,10 +80,10 @@ def api(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
         "triage": admin.partition_count(admin.topics.faults),
     }
     for_people = create_app(model, feed, Access(verifier), vitals, counts)
-    for_agents = Routes(settings, model.inventory, verifier, vitals)
+    for_agents = Routes(settings, model.inventory, model.order_of, verifier, vitals)
 
     async def application(scope: Any, receive: Any, send: Any) -> None:
-        is_report = scope["method"] == "POST" and scope["path"].endswith(("/heartbeat", "/signals"))
+        is_report = scope["method"] == "POST" and scope["path"].endswith(("/heartbeat", "/signals", "/results"))
         await (for_agents if is_report else for_people)(scope, receive, send)
 
     def chore() -> float:

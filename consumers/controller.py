@@ -13,7 +13,9 @@ from typing import TypeVar
 from confluent_kafka import Consumer, Message, TopicPartition
 from msgspec.structs import replace
 
-from fleethealth.consumers.actuators.dispatch import Actuator, Dispatcher
+from fleethealth.consumers.actuators.dispatch import Dispatcher
+from fleethealth.consumers.actuators.outside import Outside
+from fleethealth.consumers.actuators.site import Site
 from fleethealth.consumers.lifecycle.fleet import Changes
 from fleethealth.consumers.lifecycle.lifecycle import Lifecycle
 from fleethealth.consumers.store import Replaced, Transactions, Write, read_committed
@@ -22,7 +24,7 @@ from fleethealth.infra.admin import Admin
 from fleethealth.infra.inventory_topic import inventory_records
 from fleethealth.infra.vitals import Vitals
 from fleethealth.schemas import codec
-from fleethealth.schemas.control import Command
+from fleethealth.schemas.control import Assignment, Command, OrderResult
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import Note
 from fleethealth.schemas.inventory import Inventory, key_of
@@ -34,6 +36,7 @@ from fleethealth.schemas.verdicts import FINDINGS, Finding
 log = logging.getLogger(__name__)
 
 R = TypeVar("R")
+Input = Finding | Command | Assignment | OrderResult | Tick
 
 _FRESH_TICK_SECONDS = 2
 
@@ -67,20 +70,30 @@ class Election:
 
 class Leader:
     def __init__(
-        self, settings: Settings, inventory: Inventory, feed: kafka.Reader, actuator: Actuator, stop: threading.Event
+        self, settings: Settings, inventory: Inventory, feed: kafka.Reader, outside: Outside, stop: threading.Event
     ) -> None:
         self._topics = topics = Topics(settings)
-        self._inventory_feed, self._actuator = feed, actuator
+        self._inventory_feed, self._outside, self._settings = feed, outside, settings
         self._transactions = Transactions(settings, stop)
         state = read_committed(settings)
         for record in inventory_records(feed.poll(most=1_000_000)):
             inventory.apply(record)
         checkpoint = state.checkpoint
-        self._lifecycle = Lifecycle(settings, inventory, actuator.rungs, checkpoint, state.hosts, state.incidents)
+        self._lifecycle = Lifecycle(
+            settings,
+            inventory,
+            outside.rungs,
+            checkpoint,
+            state.hosts,
+            state.incidents,
+            notices=state.notices,
+            jobs=state.jobs,
+            live=True,
+        )
         self._epoch = self._lifecycle.fleet.epoch
         self._offsets = {topics.verdicts: checkpoint.verdicts_offset, topics.commands: checkpoint.commands_offset}
         self._inputs = kafka.Reader(settings, [TopicPartition(topic, 0, at) for topic, at in self._offsets.items()])
-        self._backlog: list[tuple[Message, Finding | Command | Tick | BadInput]] = []
+        self._backlog: list[tuple[Message, Input | BadInput]] = []
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._tick_sender = f"epoch {self._epoch}"
         self._ticks_sent = 0
@@ -93,7 +106,7 @@ class Leader:
 
         self._commit(Changes(), tick=True)  # the new epoch
         log.info("leading in epoch %d", self._epoch)
-        self._dispatcher = Dispatcher(actuator, settings, state.hosts)
+        self._dispatcher: Dispatcher | None = None
         self._send_notes(state.notes)
 
     @property
@@ -103,21 +116,37 @@ class Leader:
     def step(self) -> None:
         self._read()
         changes, writes = Changes(), []
-        if self._has_read_to_the_end():
+        if is_current := self._has_read_to_the_end():
             writes = list(self._absorb())
             changes = self._lifecycle.settle()
         tick = time.monotonic() - self._tick_sent_at[self._ticks_sent] >= kafka.TICK_SECONDS
         if changes or writes or tick:
+            began_at = time.monotonic()
             self._commit(changes, writes, tick=tick)
-            self._dispatcher.follow(changes.hosts.values())
+            if is_current:
+                self._act_on(changes, began_at)
+        if is_current:
+            self._outside.run_errands()
         self._sender.poll()
+
+    def _act_on(self, changes: Changes, began_at: float) -> None:
+        """What is inherited is taken up only now, since the backlog may have cancelled it."""
+        fleet, outside = self._lifecycle.fleet, self._outside
+        if self._dispatcher is None:
+            outside.on_commit(fleet.now_ms, began_at, fleet.hosts.values(), self._lifecycle.outbox.notices, {})
+            inherited = (
+                host for host in fleet.hosts.values() if host.order and host.order.id in fleet.inherited_orders
+            )
+            self._dispatcher = Dispatcher(outside, self._settings, inherited)
+        outside.on_commit(fleet.now_ms, began_at, changes.hosts.values(), changes.notices, changes.fences)
+        self._dispatcher.follow(changes.hosts.values())
 
     def _read(self) -> None:
         for message in self._inputs.poll(0.05, most=5000):
             topic = message.topic() or ""
             try:
-                expected = FINDINGS if topic == self._topics.verdicts else (Command,)
-                record: Finding | Command | Tick = codec.decode(message.value(), Tick, *expected)
+                expected = FINDINGS if topic == self._topics.verdicts else (Command, Assignment, OrderResult)
+                record: Input = codec.decode(message.value(), Tick, *expected)
             except BadInput as error:
                 self._backlog.append((message, error))
                 continue
@@ -141,7 +170,7 @@ class Leader:
             lifecycle.fleet.tell("leader", "controller", f"{self._name} in epoch {self._epoch}")
         for listing in inventory_records(self._inventory_feed.poll(most=20_000)):
             lifecycle.on_inventory(listing)
-        for report in self._actuator.poll(lifecycle.fleet.now_ms):
+        for report in self._outside.poll(lifecycle.fleet.now_ms):
             lifecycle.on_report(report)
         for message, record in _in_time_order(backlog):
             place = kafka.place_of(message)
@@ -154,6 +183,10 @@ class Leader:
                 )
             elif isinstance(record, Command):
                 lifecycle.on_command(record, kafka.append_ms(message))
+            elif isinstance(record, Assignment):
+                lifecycle.on_assignment(record, kafka.append_ms(message))
+            elif isinstance(record, OrderResult):
+                lifecycle.on_report(record)
             elif not isinstance(record, Tick):
                 lifecycle.on_finding(record)
 
@@ -168,6 +201,8 @@ class Leader:
             *((topics.hosts, name, host) for name, host in changes.hosts.items()),
             *((topics.inventory, key_of(record), record) for record in changes.retirements),
             *((topics.checkpoints, f"incident/{key}", incident) for key, incident in changes.incidents.items()),
+            *((topics.checkpoints, f"notice/{key}", notice) for key, notice in changes.notices.items()),
+            *((topics.checkpoints, f"job/{job}", epochs) for job, epochs in changes.jobs.items()),
             *((topics.checkpoints, key, note) for key, note in notes.items()),
             *((topics.checkpoints, key, None) for key in delivered),
             (topics.checkpoints, f"epoch/{self._epoch}", replace(self._lifecycle.checkpoint(), **offsets)),
@@ -198,12 +233,13 @@ def _in_time_order(backlog: list[tuple[Message, R]]) -> Iterator[tuple[Message, 
     return heapq.merge(*by_topic.values(), key=lambda item: kafka.append_ms(item[0]))
 
 
-def run_controller(settings: Settings, actuator: Actuator, stop: threading.Event, vitals: Vitals) -> None:
+def run_controller(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
     vitals.active = False
     admin = Admin(settings)
     admin.check_topics()
     feed = kafka.Reader.of(settings, admin.topics.inventory)
     inventory = Inventory(inventory_records(feed.to_end()))
+    outside = Outside(Site(settings, inventory, vitals.counts))
     election = Election(settings, admin.topics)
     log.info("standing by")
     while not stop.is_set() and not election.leads(0.1):
@@ -211,7 +247,7 @@ def run_controller(settings: Settings, actuator: Actuator, stop: threading.Event
         for record in inventory_records(feed.poll(most=20_000)):
             inventory.apply(record)
     if not stop.is_set():
-        leader = Leader(settings, inventory, feed, actuator, stop)
+        leader = Leader(settings, inventory, feed, outside, stop)
         while not stop.is_set() and election.leads():
             leader.step()
             vitals.active = True

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from fleethealth.infra import kafka
 from fleethealth.schemas import codec
-from fleethealth.schemas.control import Checkpoint, HostState, Incident
+from fleethealth.schemas.control import KEPT_RECORDS, Checkpoint, HostState, Incident, JobEpoch, Notice
 from fleethealth.schemas.errors import BadInput, Unavailable
 from fleethealth.schemas.faults import GroupResumed, HostNote, Note
 from fleethealth.schemas.settings import Settings
@@ -33,6 +33,8 @@ class Committed:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     hosts: list[HostState] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    jobs: list[JobEpoch] = field(default_factory=list)
     notes: dict[str, Note] = field(default_factory=dict)  # by key; perhaps not yet on `faults`
 
 
@@ -41,11 +43,15 @@ def read_committed(settings: Settings) -> Committed:
     key = b""
     try:
         for key, value in kafka.latest_values(settings, topics.checkpoints).items():
-            record = codec.decode(value, Checkpoint, Incident, HostNote, GroupResumed)
+            record = codec.decode(value, *KEPT_RECORDS)
             if isinstance(record, Checkpoint):
                 state.checkpoint = max(state.checkpoint, record, key=lambda checkpoint: checkpoint.epoch)
             elif isinstance(record, Incident):
                 state.incidents.append(record)
+            elif isinstance(record, Notice):
+                state.notices.append(record)
+            elif isinstance(record, JobEpoch):
+                state.jobs.append(record)
             elif isinstance(record, HostNote | GroupResumed):
                 state.notes[key.decode()] = record
         for key, value in kafka.latest_values(settings, topics.hosts).items():  # noqa: B007 - named in the error

@@ -52,7 +52,7 @@ def run(
             with suppress(subprocess.TimeoutExpired):
                 status = process.wait(min(left, 0.5))
         if status is None:
-            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            with suppress(OSError, subprocess.TimeoutExpired):  # as under sudo, it may not be ours to kill
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait(5)
         output.seek(max(output.seek(0, os.SEEK_END) - most_bytes, 0))

@@ -4,21 +4,24 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from fleethealth.schemas.faults import GroupKind
+from fleethealth.schemas.faults import GroupKind, GroupResumed, HostNote
 from fleethealth.schemas.kinds import Kind
 from fleethealth.schemas.reports import MAX_DETAIL_CHARS, Name
+from fleethealth.schemas.settings import Mode
 from fleethealth.schemas.verdicts import Blame, Evidence
 
 State = Literal["healthy", "suspect", "cordoned", "draining", "remediating", "validating", "quarantined", "retired"]
 Rung = Literal["reset_gpu", "reboot", "reimage"]
-Action = Literal["drain", "burn_in"] | Rung
+Action = Literal["drain", "diagnostics", "burn_in"] | Rung
+Via = Literal["scheduler", "agent", "redfish", "hook"]
 Urgency = Literal["wait", "checkpoint", "now"]
 Verb = Literal[
     "cordon", "uncordon", "drain", "release", "retire", "maintenance", "burn_in", "quarantine", "pause", "resume"
 ]
 EventType = Literal[
-    "verdict", "withdrawal", "transition", "blocked", "held", "order", "incident", "ticket", "page", "command", "leader"
-]
+    "verdict", "withdrawal", "transition", "blocked", "held", "order", "incident", "ticket", "page", "command",
+    "leader", "assignment",
+]  # fmt: skip
 
 LADDER: tuple[Rung, ...] = ("reset_gpu", "reboot", "reimage")
 HELD = frozenset({"suspect", "cordoned"})
@@ -54,6 +57,24 @@ class Order(Struct, frozen=True):
     burn_ins_before: int = 0
     is_retry: bool = False
     began: bool = False
+    via: Via | None = None  # None where the world is simulated
+    boot_id: str | None = None  # the boot that it is meant for
+    handed_epoch: int = 0  # once this is set, gateways hand it to the agent
+    stalled: str | None = None  # why it cannot start; it has no deadline meanwhile
+
+    @property
+    def attempt(self) -> str:
+        """An order that has stalled is issued anew under the same id."""
+        return f"{self.id}@{self.issued_ms}"
+
+
+class OrderResult(Struct, frozen=True):
+    """An agent's word on an order."""
+
+    host: Name
+    attempt: Annotated[str, Meta(max_length=400)]
+    result: Literal["began", "done", "failed", "stalled"]
+    detail: Annotated[str, Meta(max_length=MAX_DETAIL_CHARS)] = ""
 
 
 class Standing(Struct, frozen=True):
@@ -81,6 +102,9 @@ class HostState(Struct):
     standing: tuple[Standing, ...] = ()
     scheduler_sees: Literal["up", "down"] | None = None
 
+    mark: Literal["ours", "theirs", "to_lift"] | None = None  # the cordon in a real scheduler, as last seen
+    mark_note: str | None = None  # their reason, or why ours cannot be placed or lifted
+
     cordoned_by: str | None = None  # a person
     drained_by: str | None = None
     asked_for: Literal["nothing", "burn_in"] | Rung | None = None  # by that person, after the drain
@@ -98,6 +122,10 @@ class HostState(Struct):
     failure: str | None = None  # why the last rung did not work
     doomed: str | None = None  # why no rung is worth trying
     passes_ms: int | None = None  # when the hold after a good burn-in ends
+
+    evidence: tuple[Evidence, ...] = ()  # these three are since it was last healthy, for a ticket
+    tried: tuple[str, ...] = ()
+    job_hosts: int = 0  # the size of the largest job drained from it
 
     cleared_ms: int = 0  # evidence from before this counts for nothing
     passed_rung: Rung | None = None
@@ -132,7 +160,7 @@ class Applied(Struct, frozen=True):
 
 
 class Checkpoint(Struct, frozen=True):
-    """The controller's state, apart from hosts, incidents and unsent notes, which have keys of their own."""
+    """The controller's state, apart from hosts, jobs, incidents, notices and notes, which have keys of their own."""
 
     epoch: int = 0
     now_ms: int = 0
@@ -141,6 +169,43 @@ class Checkpoint(Struct, frozen=True):
     applied: tuple[Applied, ...] = ()
     pauses: tuple[Pause, ...] = ()
     limit_pages_ms: dict[str, int] = {}
+    modes: dict[str, Mode] = {}  # by cluster; the fleet's is under ""
+
+
+class Notice(Struct, frozen=True):
+    """A page, a ticket or a word to a job's owner, kept until its last state has been delivered."""
+
+    channel: Literal["alertmanager", "page", "ticket", "owner"]
+    kind: Literal["host", "mark", "incident", "limit", "mode", "ticket", "job"]
+    about: str  # with the kind, what it is one of
+    subject: str
+    cluster: str | None
+    text: str
+    next: str
+    opened_ms: int
+    is_open: bool = True
+    delivered: bool = False
+    ticket_json: str | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.channel}/{self.kind}/{self.about}"
+
+
+class Assignment(Struct, frozen=True):
+    """A scheduler asks for a job's next epoch."""
+
+    id: Name
+    job: Name
+    hosts: tuple[Name, ...]
+    actor: Name
+    key: Name | None = None  # the same key gets the same epoch
+
+
+class JobEpoch(Struct, frozen=True):
+    job: str
+    epoch: int = 0
+    by_key: dict[str, int] = {}
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
@@ -161,3 +226,8 @@ class Event(Struct, frozen=True, omit_defaults=True):
     evidence: tuple[Evidence, ...] = ()
     settings_json: str | None = None  # of a verdict's rule
     host_count: int | None = None
+    job_epoch: int | None = None
+
+
+# Those of the `checkpoints` topic.
+KEPT_RECORDS: tuple[type[Struct], ...] = (Checkpoint, Incident, Notice, JobEpoch, HostNote, GroupResumed)

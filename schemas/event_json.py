@@ -1,11 +1,12 @@
 """An event as the API and `--json` give it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
 from fleethealth.schemas.control import Event
-from fleethealth.schemas.verdicts import Blame
+from fleethealth.schemas.verdicts import Blame, Evidence
 
 _HOST_EVENTS = ("transition", "blocked", "held", "order", "ticket")
 
@@ -24,10 +25,15 @@ def as_json(event: Event) -> dict[str, Any]:
     fields |= {"from": event.from_state, "to": event.to_state, "action": event.action, "reason": event.reason}
     fields |= {"cluster": event.cluster, "version": event.version, "actor": event.actor, "epoch": event.epoch}
     fields |= {"ref": event.ref, "refused": event.refused or None, "host_count": event.host_count}
-    evidence = (msgspec.structs.asdict(item) for item in event.evidence)
-    fields["evidence"] = [_present({"ts": seconds(item.pop("at_ms"))} | item) for item in evidence] or None
+    fields["job_epoch"] = event.job_epoch
+    fields["evidence"] = evidence_json(event.evidence) or None
     fields["settings"] = event.settings_json and msgspec.json.decode(event.settings_json)
     return _present(fields)
+
+
+def evidence_json(evidence: Iterable[Evidence]) -> list[dict[str, Any]]:
+    items = map(msgspec.structs.asdict, evidence)
+    return [_present({"ts": seconds(item.pop("at_ms"))} | item) for item in items]
 
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:
@@ -41,7 +47,7 @@ def from_json(fields: dict[str, Any]) -> Event:
         what = (fields["id"], fields["rule"], fields["blames"], subject, fields["cluster"], fields["effect"])
         blame = Blame(*what, fields.get("shadow", False), fields.get("group"))
     known: dict[str, Any] = {
-        name: fields[name] for name in ("actor", "action", "refused", "host_count") if name in fields
+        name: fields[name] for name in ("actor", "action", "refused", "host_count", "job_epoch") if name in fields
     }
     known |= {"from_state": fields.get("from"), "to_state": fields.get("to")}
     return Event(round(fields["ts"] * 1000), fields["type"], subject, fields["reason"], blame=blame, **known)

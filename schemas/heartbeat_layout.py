@@ -34,6 +34,8 @@ def encode_heartbeat(heartbeat: Heartbeat) -> bytes:
             _optional(h.hardware_id),
             _texts(h.running_jobs),
             _profile(h.profile),
+            _texts(h.orders),
+            _texts(h.serials),
             _sized(h.gauges),
             _sized(h.counters),
         )

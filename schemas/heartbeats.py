@@ -125,6 +125,8 @@ def heartbeat_from(fields: Mapping[str, Any]) -> Heartbeat:
         "hardware_id": fields.get("hardware_id") or None,
         "running_jobs": [as_text("running_jobs", job) for job in _list("running_jobs", fields.get("running_jobs"))],
         "profile": _profile(fields),
+        "orders": fields.get("orders") or (),
+        "serials": fields.get("serials") or (),
         "gauges": gauges,
         "counters": counters,
     }

@@ -65,6 +65,12 @@ def read_inventory(path: Path) -> list[ListedHost]:
         rows = text_files.json_rows(text, "hosts", problems)
     else:
         rows = text_files.csv_rows(text, _inventory_field, {"host"}, problems)
+    if not (hosts := listed_hosts(rows, problems)):
+        raise BadInput(f"{path} lists no hosts")
+    return hosts
+
+
+def listed_hosts(rows: Iterable[text_files.Row], problems: Problems) -> list[ListedHost]:
     hosts: list[ListedHost] = []
     first_places: dict[str, str] = {}
     spellings: dict[tuple[str, str], str] = {}
@@ -85,8 +91,6 @@ def read_inventory(path: Path) -> list[ListedHost]:
         except BadInput as error:
             problems.add(place, error)
     problems.raise_any()
-    if not hosts:
-        raise BadInput(f"{path} lists no hosts")
     return hosts
 
 

@@ -31,6 +31,9 @@ class ReportedHost(Struct, frozen=True, gc=False):
     profile: Profile = _BLANK
     hardware_id: str | None = None
     replaced_ms: int = 0  # when the hardware under this name last changed
+    boot_id: str | None = None
+    orders: tuple[str, ...] = ()  # those that its agent takes
+    serials: tuple[str, ...] = ()
 
 
 class Retirement(Struct, frozen=True):

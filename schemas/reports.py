@@ -67,8 +67,20 @@ class Heartbeat(Struct, frozen=True, kw_only=True):
     hardware_id: Name | None = None
     running_jobs: Names = ()
     profile: Profile | None = None
+    orders: Names = ()  # those that its agent takes
+    serials: Names = ()
     gauges: bytes = b""  # see heartbeat_values.GAUGES
     counters: bytes = b""  # see heartbeat_values.COUNTERS
+
+
+class HandedOrder(Struct, frozen=True):
+    """An order in the reply to a heartbeat."""
+
+    attempt: Annotated[str, Meta(max_length=400)]
+    action: str
+    epoch: int
+    boot_id: str | None
+    seconds_left: float
 
 
 class Tick(Struct, frozen=True):

@@ -155,6 +155,7 @@ class Repair(Struct, frozen=True):
     drain_wait_seconds: Period = 12 * 3600
     evict_seconds: Period = 600
     action_seconds: Period = 3600
+    diagnostics_seconds: Period = 600
     burn_in_deadline_seconds: Period = 7200
 
 

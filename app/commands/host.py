@@ -1,5 +1,6 @@
 """Commands for a GPU host and its logs."""
 
+import socket
 import time
 from pathlib import Path
 
@@ -22,6 +23,7 @@ def register(commands: Commands) -> None:
     parser = command(commands, "check", _check, "take one look at this host, and exit 1 on a fault", kafka=False)
     parser.add_argument("--nvidia-smi", type=Path, metavar="FILE", help="look at saved `nvidia-smi -q -x` output")
     parser.add_argument("--hard-only", action="store_true", help="exit 0 on faults that need confirmation")
+    parser.add_argument("--mark", action="store_true", help="on a hard fault, run `agent.fast_path` too")
     parser.add_argument("--json", action="store_true")
 
     parser = command(commands, "parse", _parse, "find faults in saved kernel logs", kafka=False)
@@ -41,10 +43,13 @@ def _agent(options: Options) -> None:
 
 def _check(options: Options) -> int:
     from fleethealth.producers.agent.check import check_host, check_saved
+    from fleethealth.producers.agent.hooks import mark_host
     from fleethealth.producers.agent.smi import MAX_XML_BYTES, parse_nvidia_smi
     from fleethealth.schemas.text_files import read_text
 
     settings = settings_from(options).agent
+    if options.mark and (options.nvidia_smi or not settings.fast_path):
+        raise BadInput("--mark needs `agent.fast_path`, and a look at this host rather than at a file")
     if options.nvidia_smi is None:
         look = check_host(settings)
     else:
@@ -54,6 +59,8 @@ def _check(options: Options) -> int:
         except BadInput as error:
             raise BadInput(f"{options.nvidia_smi}: {error}") from None
     findings = sorted(look.findings, key=lambda finding: finding.kind not in HARD)
+    if options.mark and findings and findings[0].kind in HARD:
+        mark_host(settings.fast_path, settings.host or socket.gethostname(), findings[0].kind, findings[0].detail)
     if options.json:
         signals = [finding._asdict() for finding in findings]
         print_json({"gpus": msgspec.to_builtins(look.gpus), "signals": signals, "unobserved": look.unobserved})

@@ -10,7 +10,7 @@ from fleethealth.schemas.control import State
 from fleethealth.schemas.errors import shown
 from fleethealth.schemas.event_json import from_json
 from fleethealth.schemas.host_ranges import expand
-from fleethealth.schemas.settings import ms
+from fleethealth.schemas.settings import Mode, ms
 from fleethealth.schemas.wording import printable
 from fleethealth.timeline import Timeline, clock
 
@@ -33,6 +33,12 @@ def register(commands: Commands) -> None:
     which.add_argument("host", nargs="?")
     which.add_argument("--job")
     which.add_argument("--link")
+
+    api_command(commands, "tickets", _tickets, "list quarantined hosts, the most urgent first, with what was tried")
+
+    parser = api_command(commands, "mode", _mode, "show what would happen in another mode; this changes nothing")
+    parser.add_argument("mode", type=str.lower, choices=get_args(Mode))
+    parser.add_argument("--cluster", help="default: every cluster")
 
     api_command(commands, "doctor", _doctor, "check the set-up and say how to mend it")
 
@@ -100,6 +106,37 @@ def _explain(options: Options) -> None:
     if found["blocking"]:
         print("\n" + printable(f"Held up: {found['blocking']}"))
     print("\n" + printable(f"Next: {found['next']}"))
+
+
+def _tickets(options: Options) -> None:
+    tickets = Api(options).get("/v1/tickets")["tickets"]
+    for ticket in tickets:
+        if options.json:
+            print_json(ticket)
+            continue
+        print(
+            printable(f"{ticket['host']} in {ticket['cluster']}, since {clock(ms(ticket['ts']))}: {ticket['reason']}")
+        )
+        evidence = (" ".join(filter(None, map(item.get, ("kind", "gpu", "detail")))) for item in ticket["evidence"])
+        for label, lines in (("evidence", evidence), ("tried", ticket["tried"]), ("serial", ticket["serials"])):
+            for line in lines:
+                print(printable(f"  {label:<9} {line}"))
+    if not tickets:
+        print("No host is quarantined", file=sys.stderr)
+
+
+def _mode(options: Options) -> None:
+    rows = Api(options).get("/v1/preview", mode=options.mode, cluster=options.cluster)["hosts"]
+    if options.json:
+        for row in rows:
+            print_json(row)
+        return
+    if rows:
+        _table(rows, "host", "cluster", "state", "would", "why")
+    else:
+        print("Nothing would happen to any host now.")
+    place = printable(f" under [clusters.{options.cluster}]") if options.cluster else ""
+    print(f'\nTo go ahead, set mode = "{options.mode}"{place} and restart the controllers.')
 
 
 def _doctor(options: Options) -> int:

@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,12 +11,14 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from fleethealth.commands.options import Commands, Options, command, require_server_extra, settings_from, within
+from fleethealth.commands.schedulers import scheduler_hosts
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.wording import counted, listed
 
 if TYPE_CHECKING:
     from fleethealth.infra.inventory_topic import InventoryUpdate
+    from fleethealth.schemas.inventory import ListedHost
 
 _ROLES = {
     "gateway": "run a gateway, which takes agents' reports over HTTP",
@@ -37,7 +40,7 @@ def register(commands: Commands) -> None:
     )
 
     parser = command(commands, "up", _up, "run every role on this machine, and a Kafka unless one is given")
-    parser.add_argument("--inventory", type=Path, metavar="FILE", help="hosts, as CSV, JSON or TOML")
+    _add_inventory_options(parser)
     parser.add_argument("--data-dir", type=Path, default=Path("fleethealth-data"), metavar="DIR", help="state and logs")
     parser.add_argument(
         "--kafka-port", type=within(int, 0, 65535), default=_LOCAL_PORT, metavar="N", help="of the local Kafka"
@@ -46,7 +49,7 @@ def register(commands: Commands) -> None:
     _add_listening_options(parser)
 
     parser = command(commands, "setup", _setup, "create or check the topics, and load or update the inventory")
-    parser.add_argument("--inventory", type=Path, metavar="FILE", help="hosts, as CSV, JSON or TOML")
+    _add_inventory_options(parser)
 
     for role, summary in _ROLES.items():
         parser = command(commands, role, partial(_run_role, role), summary)
@@ -55,6 +58,20 @@ def register(commands: Commands) -> None:
         )
         if role in ("gateway", "api"):
             _add_listening_options(parser)
+
+
+def _add_inventory_options(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--inventory", type=Path, metavar="FILE", help="hosts, as CSV, JSON or TOML")
+    source.add_argument("--from-scheduler", action="store_true", help="take the hosts from the schedulers' nodes")
+
+
+def _hosts_given(options: Options, settings: Settings) -> "list[ListedHost]":
+    from fleethealth.schemas.input_files import read_inventory
+
+    if options.from_scheduler:
+        return scheduler_hosts(settings)[1]
+    return read_inventory(options.inventory) if options.inventory else []
 
 
 def _add_listening_options(parser: argparse.ArgumentParser) -> None:
@@ -98,17 +115,19 @@ def _say_how_to_join(url: str, key_file: str) -> None:
 
 def _up(options: Options) -> None:
     require_server_extra()
+    from fleethealth.consumers.actuators.outside import Outside
+    from fleethealth.consumers.actuators.site import Site
     from fleethealth.infra.http_server import check_settings, url_of
     from fleethealth.infra.processes import stop_on_signal
-    from fleethealth.schemas.input_files import read_inventory
+    from fleethealth.schemas.inventory import Inventory
     from fleethealth.stack import ROLES, Stack
     from fleethealth.timeline import Timeline
 
     none_given = "none given"
     settings = _with_tokens(settings_from(options, bootstrap=none_given), options.data_dir)
-    _refuse_real_modes(settings)
     check_settings(settings.http)
-    hosts = read_inventory(options.inventory) if options.inventory else []
+    Outside(Site(settings, Inventory(), Counter()))  # so that bad credentials are named before Kafka starts
+    hosts = _hosts_given(options, settings)
     stop = stop_on_signal()
     kafka_port = options.kafka_port if settings.bootstrap == none_given else None
     roles = (*ROLES, "api", *(["metrics"] if settings.monitoring.remote_write_url else []))
@@ -132,10 +151,9 @@ def _up(options: Options) -> None:
 def _setup(options: Options) -> None:
     from fleethealth.infra.admin import Admin
     from fleethealth.infra.inventory_topic import update_inventory
-    from fleethealth.schemas.input_files import read_inventory
 
     settings = settings_from(options)
-    hosts = read_inventory(options.inventory) if options.inventory else []
+    hosts = _hosts_given(options, settings)
     admin = Admin(settings)
     created = admin.create_topics()
     _say(f"Topics: {len(created)} created, {len(admin.topics.all) - len(created)} checked")
@@ -154,13 +172,6 @@ def _report_inventory(update: "InventoryUpdate") -> None:
         _say(f"  In the file, but retired until `fleethealth release`: {listed(update.retired)}")
 
 
-def _refuse_real_modes(settings: Settings) -> None:
-    for mode in {settings.mode, *map(settings.mode_of, settings.clusters)} - {"observe", "simulate"}:
-        raise BadInput(
-            f'mode "{mode}" acts on real hosts, and no actuator for them exists yet; use "observe" or "simulate"'
-        )
-
-
 def _run_role(role: str, options: Options) -> None:
     from fleethealth.infra.admin import Admin
     from fleethealth.infra.logs import configure_logging
@@ -170,9 +181,7 @@ def _run_role(role: str, options: Options) -> None:
 
     settings = settings_from(options)
     stop = stop_on_signal()
-    if role == "controller":
-        _refuse_real_modes(settings)
-    elif role != "scanner":
+    if role != "scanner":
         require_server_extra()
     if role in ("gateway", "api"):
         from fleethealth.infra.http_server import check_settings

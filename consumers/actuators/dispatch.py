@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from fleethealth.consumers.lifecycle.lifecycle import Sighting
-from fleethealth.consumers.lifecycle.repair import Outcome
+from fleethealth.consumers.lifecycle.lifecycle import Report
 from fleethealth.schemas.control import HostState, Order, Rung
 from fleethealth.schemas.settings import Settings
 
@@ -24,7 +23,7 @@ class Actuator(Protocol):
     def cancel(self, order: Order) -> None:
         """Stops what can still be stopped. Also called for an order that has ended."""
 
-    def poll(self, now_ms: int) -> Iterable[Outcome | Sighting]: ...
+    def poll(self, now_ms: int) -> Iterable[Report]: ...
 
 
 class Dispatcher:

@@ -34,13 +34,11 @@ def _run_command(hook: Hook, fields: Mapping[str, Any], cancel: threading.Event 
     try:
         ran = programs.run(argv, hook.seconds, stdin=orjson.dumps(dict(fields)) + b"\n", cancel=cancel)
     except OSError as error:
-        if isinstance(error, PermissionError) and error.filename is None:  # from the kill, as under sudo
-            raise web.Unknown(f"{program} could not be stopped, and may still be running") from None
         raise Unavailable(f"cannot start {program}: {error.strerror}") from None
     line = web.short_line(ran.last_line)
     if ran.status is None:
         when = "when it was cancelled" if cancel and cancel.is_set() else f"at its limit of {hook.seconds:g} s"
-        raise web.Unknown(f"{program} was killed {when}: {line}".removesuffix(": "))
+        raise web.Unknown(f"{program} was given up {when}: {line}".removesuffix(": "))
     if ran.status < 0:
         raise web.Unknown(f"{program} was killed by signal {-ran.status}: {line}".removesuffix(": "))
     if ran.status:

@@ -24,6 +24,9 @@ class Access:
     async def reader(self, request: Request) -> str | None:
         return self._holder(request, ("reader", "scheduler", "operator"))
 
+    async def scheduler(self, request: Request) -> str | None:
+        return self._holder(request, ("scheduler", "operator"))
+
     async def operator(self, request: Request) -> str | None:
         return self._holder(request, ("operator",))
 

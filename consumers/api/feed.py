@@ -13,9 +13,18 @@ from fleethealth.infra import kafka
 from fleethealth.infra.admin import Admin
 from fleethealth.infra.vitals import Vitals
 from fleethealth.schemas import codec
-from fleethealth.schemas.control import Checkpoint, Command, Event, HostState, Incident
+from fleethealth.schemas.control import (
+    KEPT_RECORDS,
+    Assignment,
+    Checkpoint,
+    Command,
+    Event,
+    HostState,
+    Incident,
+    Notice,
+)
 from fleethealth.schemas.errors import BadInput, Unavailable
-from fleethealth.schemas.faults import FAULTS_RECORDS, Faults, GroupResumed, HostNote
+from fleethealth.schemas.faults import FAULTS_RECORDS, Faults
 from fleethealth.schemas.inventory import INVENTORY_RECORDS
 from fleethealth.schemas.reports import Liveness
 from fleethealth.schemas.roles import RoleStatus
@@ -62,12 +71,13 @@ class Feed:
             model.history.tidy(model.now_ms)
         return 0.001 if is_behind else 0.02
 
-    async def give(self, commands: Sequence[Command]) -> list[Event]:
+    async def give(self, commands: Sequence[Command | Assignment]) -> list[Event]:
         """The controller's own answer to each, once the read model shows its effect."""
         deadline = time.monotonic() + _ANSWER_SECONDS
         for command in commands:
             self._answers[command.id] = None
-            kafka.produce(self._producer, self._topics.commands, command.subject or "fleet", command)
+            subject = command.job if isinstance(command, Assignment) else command.subject
+            kafka.produce(self._producer, self._topics.commands, subject or "fleet", command)
         try:
             while time.monotonic() < deadline:
                 await asyncio.sleep(0.02)
@@ -77,6 +87,8 @@ class Feed:
         finally:
             for command in commands:
                 del self._answers[command.id]
+        if isinstance(commands[0], Assignment):
+            raise Unavailable(f"no controller answered in {duration(_ANSWER_SECONDS)}; ask again with the same key")
         raise Unavailable(
             f"no controller answered in {duration(_ANSWER_SECONDS)}. The command may still take effect if one starts "
             f"within {duration(self._settings.repair.stale_seconds)}; a cordon, pause or hold, however late"
@@ -98,7 +110,7 @@ class Feed:
                 return
             elif topic == topics.events:
                 model.on_event(offset, event := codec.decode(value, Event))
-                if event.type == "command" and event.ref in self._answers:
+                if event.type in ("command", "assignment") and event.ref in self._answers:
                     self._answers[event.ref] = event
             elif topic == topics.hosts:
                 model.on_host(codec.decode(value, HostState))
@@ -114,10 +126,13 @@ class Feed:
             log.warning("%s offset %d is passed over: %s", topic, offset, error)
 
     def _on_checkpoint(self, key: bytes, value: bytes | None) -> None:
-        record = value and codec.decode(value, Checkpoint, Incident, HostNote, GroupResumed)
+        record = value and codec.decode(value, *KEPT_RECORDS)
         if isinstance(record, Checkpoint):
             self._model.checkpoint = record
         elif isinstance(record, Incident):
             self._model.incidents[key] = record
+        elif isinstance(record, Notice):
+            self._model.notices[key] = record
         else:
             self._model.incidents.pop(key, None)
+            self._model.notices.pop(key, None)

@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from fleethealth.consumers.api.model import ReadModel
 from fleethealth.consumers.api.views import STATES
+from fleethealth.schemas.control import Notice
 from fleethealth.schemas.roles import RoleStatus
 from fleethealth.schemas.wording import counted, duration, listed
 
@@ -34,6 +35,9 @@ def ailments(model: ReadModel, partition_counts: dict[str, int]) -> Iterator[Ail
             behind = f"the {status.role} {status.name} is {duration(status.lag_seconds)} behind"
             yield Ailment(behind, "see its log and that of the role before it; add workers if it is busy")
     yield from _differing_settings(roles)
+    if late := undelivered(model):
+        channels = listed(notice.channel for notice in late)
+        yield Ailment(f"{counted(len(late), 'notice')} cannot be delivered ({channels})", "see the controller's log")
     busy = {murmur2(cluster.encode(), partition_counts["triage"]) for cluster in model.clusters()}
     for status in roles:
         if status.role == "triage" and busy and busy.isdisjoint(status.partitions):
@@ -42,6 +46,10 @@ def ailments(model: ReadModel, partition_counts: dict[str, int]) -> Iterator[Ail
     if never := [row.host for row in model.in_order() if row.presence == "never" and row.state != "retired"]:
         mend = "start `fleethealth agent` there, and see its log for a refused token or a name that is a near miss"
         yield Ailment(f"{counted(len(never), 'host')} never sent a heartbeat: {listed(never)}", mend)
+
+
+def undelivered(model: ReadModel) -> list[Notice]:
+    return [each for each in model.notices.values() if not each.delivered and model.now_ms - each.opened_ms > 60_000]
 
 
 def _differing_settings(roles: list[RoleStatus]) -> Iterator[Ailment]:
@@ -75,5 +83,8 @@ def fleet_metrics(model: ReadModel) -> list[Metric]:
     return [
         *(hosts, used, allowed, events, incidents),
         GaugeMetricFamily("fleethealth_blocked_hosts", "Hosts that wait for room or for a person", blocked),
+        GaugeMetricFamily(
+            "fleethealth_undelivered_notices", "Pages and tickets that are late", len(undelivered(model))
+        ),
         GaugeMetricFamily("fleethealth_controller_time_seconds", "The controller's last committed time", tick_seconds),
     ]

@@ -26,6 +26,8 @@ CREATE INDEX by_age ON faults (seen_ms);
 
 def about(event: Event) -> str:
     """What kind of thing its subject is, since a job and a host may have one name."""
+    if event.type == "assignment":
+        return "job"
     if event.blame is None:
         return "host" if event.version is not None else "group"
     return (

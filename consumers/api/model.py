@@ -8,7 +8,7 @@ from typing import Any
 
 from fleethealth.consumers.api.history import History
 from fleethealth.consumers.lifecycle.budget import BudgetUse
-from fleethealth.schemas.control import Checkpoint, Event, HostState, Incident
+from fleethealth.schemas.control import Checkpoint, Event, HostState, Incident, Notice, Order
 from fleethealth.schemas.inventory import Inventory, InventoryRecord
 from fleethealth.schemas.reports import Liveness, Profile
 from fleethealth.schemas.roles import RoleStatus
@@ -43,13 +43,14 @@ class ReadModel:
         self.counts: Counter[tuple[str, str]] = Counter()  # by cluster and state
         self.not_healthy: dict[str, Row] = {}
         self.incidents: dict[bytes, Incident] = {}
+        self.notices: dict[bytes, Notice] = {}
         self.checkpoint = Checkpoint()
         self.event_counts: Counter[tuple[str, str]] = Counter()  # by type and rule
         self.now_ms = 0
         self._roles: dict[str, tuple[int, RoleStatus]] = {}
         self._sorted: list[Row] = []
         self._is_sorted = True
-        self._stored: dict[str, HostState] = {}
+        self.stored: dict[str, HostState] = {}
         self._budget: BudgetUse | None = None
 
     def on_inventory(self, record: InventoryRecord) -> None:
@@ -63,7 +64,7 @@ class ReadModel:
 
     def on_host(self, host: HostState) -> None:
         row = self._row(host.host)
-        row.stored = self._stored[host.host] = host
+        row.stored = self.stored[host.host] = host
         self._budget = None
         self._refresh(row)
 
@@ -75,6 +76,10 @@ class ReadModel:
         self._roles = {name: seen for name, seen in self._roles.items() if at_ms - seen[0] < ROLE_GONE_MS}
         self._roles[status.name] = (at_ms, status)
 
+    def order_of(self, host: str) -> Order | None:
+        stored = self.stored.get(host)
+        return stored.order if stored else None
+
     def roles(self) -> list[RoleStatus]:
         recent = (status for at_ms, status in self._roles.values() if self.now_ms - at_ms < ROLE_GONE_MS)
         return sorted(
@@ -85,7 +90,7 @@ class ReadModel:
         return sorted({cluster for (cluster, _), count in self.counts.items() if count})
 
     def budget(self) -> list[dict[str, Any]]:
-        self._budget = self._budget or BudgetUse(self.settings.budget, self.inventory, self._stored.values())
+        self._budget = self._budget or BudgetUse(self.settings.budget, self.inventory, self.stored.values())
         return [use._asdict() for use in self._budget.usage(self.clusters(), self.now_ms)]
 
     def is_free(self, row: Row) -> bool:

@@ -8,19 +8,19 @@ from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 import orjson
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Path, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException as RoutingError
 
-from fleethealth.consumers.api import health, shapes, views
+from fleethealth.consumers.api import health, preview, shapes, views
 from fleethealth.consumers.api.access import Access, Envelope
 from fleethealth.consumers.api.feed import Feed
 from fleethealth.consumers.api.model import ReadModel, Row
 from fleethealth.infra.vitals import METRICS_TYPE, Vitals, render, role_metrics
-from fleethealth.schemas.control import Command, Event, EventType, State, Verb
+from fleethealth.schemas.control import Assignment, Command, Event, EventType, State, Verb
 from fleethealth.schemas.errors import Unavailable
-from fleethealth.schemas.settings import ms
+from fleethealth.schemas.settings import Mode, ms
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 EventCursor = Annotated[int | None, Query(ge=0, lt=2**62)]
@@ -47,6 +47,7 @@ def create_app(
     for router in (_hosts_and_events(model), _fleet(model, vitals, partition_counts)):
         app.include_router(router, dependencies=[*bearer, Depends(access.reader)])
     app.include_router(_commands(model, feed, access), dependencies=bearer)
+    app.include_router(_assignments(model, feed, access), dependencies=bearer)
     app.include_router(_open_to_all(vitals))
     app.add_middleware(Envelope, vitals=vitals)
 
@@ -152,6 +153,13 @@ def _fleet(model: ReadModel, vitals: Vitals, partition_counts: dict[str, int]) -
     async def rules() -> Response:
         return reply({"rules": views.rules(model)})
 
+    @router.get("/v1/preview")
+    async def preview_mode(mode: Mode, cluster: str | None = None) -> Response:
+        """What the controller would do at once in another mode. Nothing is changed."""
+        if cluster is not None and cluster not in model.clusters():
+            raise HTTPException(404, f"no cluster is named {cluster[:300]!r}")
+        return reply({"mode": mode, "hosts": preview.effects(model, mode, cluster)})
+
     @router.get("/v1/overview")
     async def overview() -> Response:
         return reply(views.overview(model))
@@ -218,6 +226,28 @@ def _commands(model: ReadModel, feed: Feed, access: Access) -> APIRouter:
             for a in await give(body.verb, list(dict.fromkeys(subjects)) or [None], body, name)
         ]
         return reply({"answers": answers})
+
+    return router
+
+
+def _assignments(model: ReadModel, feed: Feed, access: Access) -> APIRouter:
+    router = APIRouter(prefix="/v1")
+    holder = Depends(access.scheduler)
+
+    @router.post("/jobs/{job:path}/assignments", response_model=shapes.Epoch)
+    async def assign(
+        job: Annotated[shapes.Name, Path()],
+        body: shapes.Assignment,
+        idempotency_key: Annotated[shapes.Name | None, Header()] = None,
+        name: str | None = holder,
+    ) -> Response:
+        """The job's next epoch, which fences every earlier copy of it."""
+        hosts, key = tuple(map(model.inventory.resolve, body.hosts)), idempotency_key or body.idempotency_key
+        (answer,) = await feed.give([Assignment(uuid.uuid4().hex, job, hosts, name or "anonymous", key)])
+        if answer.refused:
+            raise Unavailable(answer.reason)
+        unhealthy = [host for host in hosts if host in model.not_healthy]
+        return reply({"job": job, "epoch": answer.job_epoch, "unhealthy": unhealthy})
 
     return router
 

@@ -33,6 +33,19 @@ class Commands(HostCommand):
     cluster: Name | None = None
 
 
+class Assignment(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    hosts: Annotated[list[Name], Field(min_length=1)]
+    idempotency_key: Name | None = Field(None, description="Or the header Idempotency-Key")
+
+
+class Epoch(BaseModel):
+    job: str
+    epoch: int
+    unhealthy: list[str] = Field(description="Those of the hosts that should take no new work")
+
+
 class Answer(BaseModel):
     subject: str
     refused: str | None

@@ -1,13 +1,12 @@
 """The read model in the shapes that the API gives out."""
 
-import shlex
 from collections import Counter, defaultdict
 from typing import Any, get_args
 
 import msgspec
 
 from fleethealth.consumers.api.model import ROLE_GONE_MS, ReadModel, Row
-from fleethealth.consumers.lifecycle import standing
+from fleethealth.consumers.lifecycle import advice, standing
 from fleethealth.schemas.control import HostState, State
 from fleethealth.schemas.event_json import seconds
 from fleethealth.schemas.settings import Rule
@@ -22,12 +21,13 @@ _MAP_RACK_HOSTS = 72
 
 def host_view(model: ReadModel, row: Row) -> Json:
     stored, profile = row.stored or HostState(row.host, row.cluster), row.profile
-    in_maintenance = stored.maintenance_until_ms > model.now_ms
+    order, in_maintenance = stored.order, stored.maintenance_until_ms > model.now_ms
     parts = (
         stored.cordoned_by and f"cordoned by {stored.cordoned_by}",
         in_maintenance and "in maintenance",
         stored.standing and standing.reason(stored),
-        stored.order and f"{stored.order.action} is under way",
+        order and f"{order.action} {f'cannot start: {order.stalled}' if order.stalled else 'is under way'}",
+        stored.mark != "theirs" and stored.mark_note,
         stored.waiting_for and f"waiting: {stored.waiting_for}",
         stored.passes_ms is not None and "passed its burn-in, and is watched a little longer",
         row.state == "quarantined" and "waits for a person",
@@ -67,13 +67,13 @@ def incidents(model: ReadModel) -> list[Json]:
 
 
 def tickets(model: ReadModel) -> list[Json]:
-    """One for each quarantined host, oldest first."""
+    """One for each quarantined host, the most urgent first."""
     found = []
     for row in model.not_healthy.values():
-        if row.state == "quarantined":
+        if row.stored and row.state == "quarantined":
             events, _ = model.history.events(1, subject=row.host, type="ticket")
-            found += [{"host": row.host, "cluster": row.cluster, "ts": e["ts"], "reason": e["reason"]} for e in events]
-    return sorted(found, key=lambda ticket: ticket["ts"])
+            found.append(advice.ticket(row.stored, events[0]["reason"] if events else "", model.inventory))
+    return sorted(found, key=advice.ticket_rank)
 
 
 def rules(model: ReadModel) -> list[Json]:
@@ -155,28 +155,7 @@ def _next_for_shared(about: str, verdicts: list[Json], withdrawn: dict[str, str]
 
 
 def _next_for_host(model: ReadModel, row: Row) -> str:
-    def run(verb: str, subject: str = row.host) -> str:
-        return f"`fleethealth {verb} {shlex.quote(subject)} --reason ...`".replace(" ''", "")
-
-    stored = row.stored or HostState(row.host, row.cluster)
-    waiting = stored.waiting_for or ""
-    if row.state in ("quarantined", "retired"):
-        return f"Once it is mended, {run('release')}" + (
-            f"; or {run('retire')}." if row.state == "quarantined" else "."
-        )
-    if stored.cordoned_by:
-        return f"Ask {stored.cordoned_by}, then {run('uncordon')}."
-    if "correlated" in waiting or "paused" in waiting:
-        names = [i.blame.subject for i in model.incidents.values() if i.blame.effect == "pause"]
-        names += [pause.name for pause in model.checkpoint.pauses if pause.name]
-        group = next((name for name in names if f" {name}," in f"{waiting},"), "")
-        return f"Once the cause is understood, {run('resume', group)}."
-    if stored.blocked_since_ms is not None:
-        return f"Wait, or {run('drain')} now; {run('uncordon')} if it is fine."
-    if row.state == "cordoned":
-        return f"The mode is {model.settings.mode_of(row.cluster)}, so repair it yourself, then {run('uncordon')}."
-    if row.state == "healthy":
-        return "Start its agent." if row.presence == "never" and not stored.version else "Nothing."
-    return (
-        "Nothing: it clears if no more signals come." if row.state == "suspect" else "Nothing: its repair is under way."
-    )
+    if row.stored is None:
+        return "Start its agent." if row.presence == "never" else "Nothing."
+    groups = advice.paused_groups(model.incidents.values(), model.checkpoint.pauses)
+    return advice.next_for_host(row.stored, model.settings.mode_of(row.cluster), groups)

@@ -124,11 +124,13 @@ class Admission:
         fleet = self._fleet
         if fleet.settings.mode_of(host.cluster) in ("observe", "cordon"):
             fleet.stop_waiting(host)
-        elif obstacle := fleet.group_pause(host) or fleet.correlation(host):
+        elif obstacle := fleet.foreign_hold(host) or fleet.group_pause(host) or fleet.correlation(host):
             fleet.wait(host, obstacle, blocked=False)
         elif all(verdict.stale for verdict in standing.condemning(host)):
             host.paged &= host.waiting_for == _STALE  # an earlier page for room did not say that a person must act
             fleet.wait(host, _STALE, blocked=True)
+        elif fleet.is_real(host) and host.mark != "ours":  # until the scheduler shows whose cordon it has
+            fleet.stop_waiting(host)
         else:
             return True
         return False

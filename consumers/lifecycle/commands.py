@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fleethealth.consumers.lifecycle import incidents, repair, standing
+from fleethealth.consumers.lifecycle import incidents, repair, routes, standing
 from fleethealth.consumers.lifecycle.fleet import AUTOMATION, Fleet
 from fleethealth.schemas.control import LADDER, OUT_OF_SERVICE, Command, HostState, Pause, Standing
 from fleethealth.schemas.faults import GroupResumed, HostNote
@@ -81,7 +81,8 @@ def _cordon(fleet: Fleet, host: HostState, command: Command) -> None:
 
 
 def _uncordon(fleet: Fleet, host: HostState, command: Command) -> None:
-    if host.state in ("remediating", "validating", "quarantined"):
+    cannot_be_tested = host.state == "validating" and host.order is not None and host.order.stalled is not None
+    if host.state in ("remediating", "validating", "quarantined") and not cannot_be_tested:
         if host.cordoned_by is None:
             way_back = (
                 "`release` sends it to a burn-in" if host.state == "quarantined" else "it returns after a burn-in"
@@ -91,11 +92,15 @@ def _uncordon(fleet: Fleet, host: HostState, command: Command) -> None:
         return
     if host.state == "healthy" and not host.standing:
         raise Refused("it is not cordoned")
+    vouch_for(fleet, host, command.reason, command.actor)
+
+
+def vouch_for(fleet: Fleet, host: HostState, reason: str, actor: str) -> None:
     host.cordoned_by, host.standing, host.doomed, host.scheduler_sees = None, (), None, None
     fleet.clear_evidence(host)
     repair.abandon(fleet, host)
     if host.state != "healthy":
-        fleet.move(host, "healthy", command.reason, command.actor)
+        fleet.move(host, "healthy", reason, actor)
 
 
 def _drain(fleet: Fleet, host: HostState, command: Command) -> None:
@@ -103,7 +108,7 @@ def _drain(fleet: Fleet, host: HostState, command: Command) -> None:
         raise Refused("the mode is observe, which touches nothing")
     if host.state == "quarantined":
         raise Refused("it is quarantined, and so already drained")
-    if command.rung and command.rung not in fleet.rungs_of(host.host):
+    if command.rung and command.rung not in routes.rungs(fleet, host):
         raise Refused(f"it cannot do {command.rung}")
     is_special = command.verb == "burn_in" or command.rung or not command.repair
     if is_special and host.state in ("remediating", "validating"):
@@ -130,6 +135,8 @@ def _release(fleet: Fleet, host: HostState, command: Command) -> None:
         raise Refused(f"it is {host.state}, not quarantined")
     # A person has had it, so a failed burn-in sends it back to them and not up the ladder again.
     host.standing, host.doomed, host.rung = (), None, LADDER[-1]
+    if fleet.settings.mode_of(host.cluster) == "cordon":  # where only a person's repair goes on
+        host.drained_by = command.actor
     fleet.clear_evidence(host)
     repair.begin_validation(fleet, host, command.reason, command.actor)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fleethealth.consumers.lifecycle.budget import BudgetUse
-from fleethealth.schemas.control import Checkpoint, Event, EventType, HostState, Incident, Rung, State
+from fleethealth.schemas.control import Checkpoint, Event, EventType, HostState, Incident, JobEpoch, Notice, Rung, State
 from fleethealth.schemas.faults import HostNote, Note
 from fleethealth.schemas.inventory import Inventory, Retirement, memberships
 from fleethealth.schemas.settings import Settings
@@ -22,6 +22,9 @@ class Changes:
     incidents: dict[str, Incident | None] = field(default_factory=dict)  # None once closed
     retirements: list[Retirement] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    notices: dict[str, Notice | None] = field(default_factory=dict)  # None once there is no more to deliver
+    jobs: dict[str, JobEpoch] = field(default_factory=dict)
+    fences: dict[str, int] = field(default_factory=dict)  # by job, the least epoch to raise it to; not stored
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -36,8 +39,12 @@ class Fleet:
         checkpoint: Checkpoint,
         hosts: Iterable[HostState],
         incidents: Iterable[Incident],
+        *,
+        live: bool = False,
     ) -> None:
+        """Unless it is `live`, every mode is played against a simulated world."""
         self.settings = settings
+        self.live = live
         self.inventory = inventory
         self.rungs_of = rungs_of
         self.epoch = checkpoint.epoch + 1
@@ -62,6 +69,14 @@ class Fleet:
             self.hosts[name] = HostState(name, cluster or self.inventory.cluster(name), since_ms=self.now_ms)
         return self.hosts[name]
 
+    def is_real(self, host: HostState) -> bool:
+        """Whether what is decided about this host is done to it."""
+        return self.live and self.settings.mode_of(host.cluster) in ("cordon", "repair")
+
+    def boot_id(self, host: HostState) -> str | None:
+        reported = self.inventory.reported.get(host.host)
+        return reported.boot_id if reported else None
+
     def save(self, host: HostState) -> None:
         self.budget.track(host)
         self.changes.hosts[host.host] = host
@@ -77,6 +92,11 @@ class Fleet:
     def move(self, host: HostState, to: State, reason: str, actor: str = AUTOMATION, rung: Rung | None = None) -> None:
         before = host.state
         host.state, host.since_ms, host.version = to, self.now_ms, host.version + 1
+        if to == "healthy":
+            host.mark, host.mark_note = "to_lift" if host.mark or self.is_real(host) else None, None
+            host.evidence, host.tried, host.job_hosts = (), (), 0
+        elif host.mark == "to_lift":
+            host.mark = host.mark_note = None
         self.touch(host)
         self.tell_of(host, "transition", reason, actor=actor, from_state=before, to_state=to, action=rung)
 
@@ -139,6 +159,10 @@ class Fleet:
         if self.in_maintenance(host):
             return "it is in maintenance"
         return next((f"{pause.actor} paused all automation" for pause in self.pauses if pause.name is None), None)
+
+    def foreign_hold(self, host: HostState) -> str | None:
+        """Automation does not repair a host that a person or another tool has cordoned."""
+        return f"someone else holds it in the scheduler ({host.mark_note})" if host.mark == "theirs" else None
 
     def group_pause(self, host: HostState) -> str | None:
         """Why automation may cordon this host and do no more."""

@@ -7,11 +7,25 @@ import heapq
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from fleethealth.consumers.lifecycle import commands, incidents, repair, standing
+from fleethealth.consumers.lifecycle import commands, incidents, marks, modes, repair, standing
 from fleethealth.consumers.lifecycle.admission import Admission
 from fleethealth.consumers.lifecycle.fleet import Changes, Fleet
+from fleethealth.consumers.lifecycle.jobs import FenceRaised, Jobs
+from fleethealth.consumers.lifecycle.marks import Mark
+from fleethealth.consumers.lifecycle.outbox import Delivered, Outbox
 from fleethealth.consumers.lifecycle.repair import Outcome
-from fleethealth.schemas.control import Applied, Checkpoint, Command, HostState, Incident, Rung
+from fleethealth.schemas.control import (
+    Applied,
+    Assignment,
+    Checkpoint,
+    Command,
+    HostState,
+    Incident,
+    JobEpoch,
+    Notice,
+    OrderResult,
+    Rung,
+)
 from fleethealth.schemas.inventory import Inventory, InventoryRecord, Retirement
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.verdicts import Finding, IncidentChange, Origin, Verdict
@@ -26,6 +40,9 @@ class Sighting(NamedTuple):
     view: Literal["up", "down"] | None
 
 
+Report = Outcome | OrderResult | Sighting | Mark | Delivered | FenceRaised
+
+
 class Lifecycle:
     def __init__(
         self,
@@ -35,9 +52,16 @@ class Lifecycle:
         checkpoint: Checkpoint = _FIRST_START,
         hosts: Iterable[HostState] = (),
         open_incidents: Iterable[Incident] = (),
+        *,
+        notices: Iterable[Notice] = (),
+        jobs: Iterable[JobEpoch] = (),
+        live: bool = False,
     ) -> None:
         """Carries on from committed state, in the epoch after the checkpoint's."""
-        self.fleet = Fleet(settings, inventory, rungs_of, checkpoint, hosts, open_incidents)
+        self.fleet = Fleet(settings, inventory, rungs_of, checkpoint, hosts, open_incidents, live=live)
+        self.outbox = Outbox(self.fleet, notices)
+        self._jobs = Jobs(self.fleet, jobs)
+        self._modes = checkpoint.modes
         self._admission = Admission(self.fleet)
         self._applied = {mark.partition: (mark.offset, mark.at_ms, set(mark.indexes)) for mark in checkpoint.applied}
         self._timers: list[tuple[int, str]] = []
@@ -73,13 +97,23 @@ class Lifecycle:
     def on_command(self, command: Command, append_ms: int) -> None:
         commands.apply(self.fleet, command, append_ms)
 
-    def on_report(self, report: Outcome | Sighting) -> None:
-        host = self.fleet.hosts.get(report.host)
-        if host is None:
+    def on_assignment(self, assignment: Assignment, append_ms: int) -> None:
+        self._jobs.on_assignment(assignment, append_ms)
+
+    def on_report(self, report: Report) -> None:
+        if isinstance(report, Delivered):
+            self.outbox.on_delivered(report)
+        elif isinstance(report, FenceRaised):
+            self._jobs.on_fence(report)
+        elif (host := self.fleet.hosts.get(report.host)) is None:
             return
-        if isinstance(report, Outcome):
+        elif isinstance(report, Outcome):
             repair.on_outcome(self.fleet, host, report)
-        elif host.scheduler_sees != report.view and any(verdict.rule == "silence" for verdict in host.standing):
+        elif isinstance(report, OrderResult):
+            repair.on_result(self.fleet, host, report)
+        elif isinstance(report, Mark):
+            marks.on_mark(self.fleet, host, report)
+        elif host.scheduler_sees != report.view and standing.is_silent(host):
             host.scheduler_sees = report.view
             self.fleet.touch(host)
 
@@ -91,6 +125,9 @@ class Lifecycle:
     def settle(self) -> Changes:
         fleet = self.fleet
         self._follow_inventory()
+        if fleet.live and (now := modes.by_cluster(fleet.settings)) != self._modes:
+            modes.on_change(fleet, self._modes or now)
+            self._modes = now
         while self._timers and self._timers[0][0] <= fleet.now_ms:
             due_ms, name = heapq.heappop(self._timers)
             if self._due_ms.get(name) == due_ms:
@@ -101,6 +138,8 @@ class Lifecycle:
             self._review_hosts()
         self._admission.report_blocked()
         self._review_hosts()
+        if fleet.live:
+            self.outbox.follow_changes()
         changes, fleet.changes = fleet.changes, Changes()
         return changes
 
@@ -120,6 +159,7 @@ class Lifecycle:
             applied=tuple(applied),
             pauses=tuple(fleet.pauses),
             limit_pages_ms=dict(fleet.limit_pages_ms),
+            modes=self._modes,
         )
 
     def _is_repeat(self, origin: Origin) -> bool:

@@ -4,21 +4,26 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from fleethealth.consumers.lifecycle import standing
+from fleethealth.consumers.lifecycle import routes, standing
 from fleethealth.consumers.lifecycle.fleet import AUTOMATION, Fleet
-from fleethealth.schemas.control import LADDER, Action, HostState, Order, Urgency
+from fleethealth.schemas.control import LADDER, Action, HostState, Order, OrderResult, Urgency
 from fleethealth.schemas.settings import ms
 
 _URGENCIES: tuple[Urgency, ...] = ("wait", "checkpoint", "now")
+_KEPT_TRIES = 20
 
 
 class Outcome(NamedTuple):
-    """An actuator's word on an order. A drain that `failed` is refused for now, and goes on."""
+    """An actuator's word on an order. A drain that `failed` is refused for now, and goes on.
+
+    An order is `handed` to the agent. One that has `stalled` has done nothing, and waits until it is `ready`.
+    """
 
     host: str
     order_id: str
-    result: Literal["began", "done", "failed"]
+    result: Literal["began", "done", "failed", "handed", "stalled", "ready"]
     detail: str = ""
+    job_hosts: int = 0  # of the largest job that a drain has met
 
 
 def begin_drain(fleet: Fleet, host: HostState, reason: str, actor: str = AUTOMATION) -> None:
@@ -48,13 +53,30 @@ def on_outcome(fleet: Fleet, host: HostState, outcome: Outcome) -> None:
     if order is None or order.id != outcome.order_id:
         return
     detail = f": {outcome.detail}" if outcome.detail else ""
-    if outcome.result == "began":
+    result, host.job_hosts = outcome.result, max(host.job_hosts, outcome.job_hosts)
+    if result == "began" or (result == "done" and _needs_new_boot(order)):
         host.order = replace(order, began=True)
-        fleet.save(host)
-    elif order.action == "drain" and outcome.result == "failed":
+    elif result == "handed":
+        host.order = replace(order, handed_epoch=fleet.epoch)
+    elif order.action == "drain" and result != "done":
         fleet.page_once(host, f"its drain is refused{detail}")
+    elif result == "stalled" and order.action != "diagnostics":
+        host.order = replace(order, stalled=outcome.detail, began=False, handed_epoch=0)
+        fleet.page_once(host, f"{_label(order)} cannot start{detail}")
+    elif result == "ready":
+        if order.stalled is not None and not _frozen(fleet, host, order.action):
+            times = {"issued_ms": fleet.now_ms, "deadline_ms": _deadline_ms(fleet, order.action)}
+            host.order = replace(order, stalled=None, boot_id=fleet.boot_id(host), **times)
+            fleet.inherited_orders.discard(order.id)
     else:
-        _end_order(fleet, host, order, f"{_label(order)} failed{detail}" if outcome.result == "failed" else None)
+        _end_order(fleet, host, order, None if result == "done" else f"{_label(order)} failed{detail}", detail)
+    if host.order != order:
+        fleet.touch(host)
+
+
+def on_result(fleet: Fleet, host: HostState, result: OrderResult) -> None:
+    if host.order and host.order.handed_epoch and host.order.attempt == result.attempt:
+        on_outcome(fleet, host, Outcome(host.host, host.order.id, result.result, result.detail))
 
 
 def review(fleet: Fleet, host: HostState) -> None:
@@ -81,6 +103,10 @@ def _watch_order(fleet: Fleet, host: HostState, order: Order) -> None:
                 fleet.page_once(host, "its drain is past its deadline, and goes on")
         elif not _frozen(fleet, host, order.action):
             _order_drain(fleet, host, urgency)
+    elif order.stalled is not None:
+        return
+    elif _has_rebooted(fleet, host, order):
+        _end_order(fleet, host, order, None)
     elif overdue and order.id in fleet.inherited_orders and not order.began and not order.is_retry:
         if not _frozen(fleet, host, order.action):
             _order(
@@ -90,8 +116,20 @@ def _watch_order(fleet: Fleet, host: HostState, order: Order) -> None:
         _end_order(fleet, host, order, f"{_label(order)} gave no result by its deadline")
 
 
-def _end_order(fleet: Fleet, host: HostState, order: Order, failure: str | None) -> None:
-    host.order, host.failure, host.paged = None, failure, False
+def _needs_new_boot(order: Order) -> bool:
+    return order.via is not None and order.action in ("reboot", "reimage")
+
+
+def _has_rebooted(fleet: Fleet, host: HostState, order: Order) -> bool:
+    may_have_begun = bool(order.began or order.handed_epoch or order.id in fleet.inherited_orders)
+    return _needs_new_boot(order) and may_have_begun and fleet.boot_id(host) not in (None, order.boot_id)
+
+
+def _end_order(fleet: Fleet, host: HostState, order: Order, failure: str | None, detail: str = "") -> None:
+    host.order, host.paged = None, False
+    host.failure = None if order.action == "diagnostics" else failure
+    if order.action != "drain":
+        host.tried = (*host.tried, failure or f"{_label(order)} done{detail}")[-_KEPT_TRIES:]
     if order.action in LADDER:
         fleet.clear_evidence(host)
     elif order.action == "burn_in" and failure is None:
@@ -113,7 +151,9 @@ def _take_next_step(fleet: Fleet, host: HostState) -> None:
         fleet.wait(host, obstacle, blocked=False)
         return
     fleet.stop_waiting(host)
-    if needs_rung:
+    if needs_rung and not host.tried and host.state == "draining" and routes.via(fleet, host, "diagnostics"):
+        _order(fleet, host, "diagnostics", "a repair would wipe what the driver knows")
+    elif needs_rung:
         _start_rung(fleet, host)
     elif host.state == "validating":
         _order(fleet, host, "burn_in", "a host returns only after a test under load")
@@ -133,13 +173,15 @@ def _frozen(fleet: Fleet, host: HostState, action: Action) -> str | None:
         return "it is in maintenance" if fleet.in_maintenance(host) else None
     if host.cordoned_by is not None:
         return f"{host.cordoned_by} cordoned it"
-    return fleet.full_stop(host) or fleet.group_pause(host)
+    if fleet.settings.mode_of(host.cluster) == "cordon":
+        return "the mode is cordon"
+    return fleet.foreign_hold(host) or fleet.full_stop(host) or fleet.group_pause(host)
 
 
 def _start_rung(fleet: Fleet, host: HostState) -> None:
     tried = LADDER.index(host.rung) if host.rung else -1
     lowest = tried if host.failure is None else max(tried + 1, _lowest_useful(host))
-    rung = next((rung for rung in LADDER[lowest:] if rung in fleet.rungs_of(host.host)), None)
+    rung = next((rung for rung in LADDER[lowest:] if rung in routes.rungs(fleet, host)), None)
     reason, host.failure = host.failure, None
     if host.doomed or rung is None:
         reason = host.doomed or (f"{reason}, and no rung is left" if reason else "it can do no rung that would help")
@@ -194,16 +236,23 @@ def _order_drain(fleet: Fleet, host: HostState, urgency: Urgency) -> None:
     _give(fleet, host, Order("", host.host, "drain", host.since_ms, fleet.now_ms + ms(seconds), urgency), reason)
 
 
-def _order(fleet: Fleet, host: HostState, action: Action, reason: str, *, is_retry: bool = False) -> None:
+def _deadline_ms(fleet: Fleet, action: Action) -> int:
     repair = fleet.settings.repair
-    deadline_ms = fleet.now_ms + ms(repair.burn_in_deadline_seconds if action == "burn_in" else repair.action_seconds)
-    _give(fleet, host, Order("", host.host, action, fleet.now_ms, deadline_ms, None, host.burn_ins, is_retry), reason)
+    seconds = {"burn_in": repair.burn_in_deadline_seconds, "diagnostics": repair.diagnostics_seconds}
+    return fleet.now_ms + ms(seconds.get(action, repair.action_seconds))
+
+
+def _order(fleet: Fleet, host: HostState, action: Action, reason: str, *, is_retry: bool = False) -> None:
+    order = Order("", host.host, action, fleet.now_ms, _deadline_ms(fleet, action), None, host.burn_ins, is_retry)
+    _give(fleet, host, order, reason)
     host.burn_ins += action == "burn_in"
 
 
 def _give(fleet: Fleet, host: HostState, order: Order, reason: str) -> None:
     host.orders_given += 1
-    host.order = replace(order, id=f"{host.host}/{host.orders_given}")
+    # A real order always has a route, even if the one that its rung was chosen for has since closed.
+    via = routes.via(fleet, host, order.action) or ("agent" if fleet.is_real(host) else None)
+    host.order = replace(order, id=f"{host.host}/{host.orders_given}", via=via, boot_id=fleet.boot_id(host))
     fleet.save(host)
     fleet.tell_of(host, "order", reason, action=order.action, ref=host.order.id)
 

@@ -11,6 +11,7 @@ from fleethealth.schemas.verdicts import Verdict
 NEEDS_REBOOT = frozenset({"dead", "disk", "host_memory", "link_flap", "network"})
 NEW_HARDWARE = "new_hardware"
 _KEPT_ALIKE = 4  # of one rule and kind: a lasting fault blames its host for as long as it lasts
+_KEPT_EVIDENCE = 3  # of the first, and as many of the last
 
 
 def add(fleet: Fleet, verdict: Verdict) -> None:
@@ -32,6 +33,8 @@ def add(fleet: Fleet, verdict: Verdict) -> None:
     alike = [old for old in host.standing if (old.rule, old.kind, old.stale) == (new.rule, kind, stale)]
     surplus = sorted(alike, key=lambda old: (old.repair, old.oldest_ms))[: max(len(alike) + 1 - _KEPT_ALIKE, 0)]
     host.standing = (*(old for old in host.standing if old not in surplus), new)
+    evidence = tuple(dict.fromkeys((*host.evidence, *verdict.evidence)))
+    host.evidence = evidence[:_KEPT_EVIDENCE] + evidence[_KEPT_EVIDENCE:][-_KEPT_EVIDENCE:]
     fleet.touch(host)
 
 
@@ -66,6 +69,10 @@ def is_hard(host: HostState) -> bool:
     return any(verdict.kind in HARD for verdict in host.standing)
 
 
+def is_silent(host: HostState) -> bool:
+    return any(verdict.rule == "silence" for verdict in host.standing)
+
+
 def reason(host: HostState) -> str:
     verdicts = condemning(host) or host.standing
     return max(reversed(verdicts), key=lambda verdict: verdict.kind in HARD).reason
@@ -74,7 +81,7 @@ def reason(host: HostState) -> str:
 def _keep_only(fleet: Fleet, host: HostState, verdicts: tuple[Standing, ...]) -> None:
     if len(verdicts) != len(host.standing):
         host.standing = verdicts
-        if not any(verdict.rule == "silence" for verdict in verdicts):
+        if not is_silent(host):
             host.scheduler_sees = None
         fleet.touch(host)
 

@@ -7,7 +7,7 @@ import time
 import uuid
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -18,7 +18,7 @@ from fleethealth.producers.agent.gpus import Finding, Gpus, NoDriver
 from fleethealth.producers.agent.health import Health, Memory
 from fleethealth.producers.agent.jobs import Jobs
 from fleethealth.producers.agent.machine import Machine, Port, smart_health
-from fleethealth.producers.agent.probes import Probe, gpu_reader
+from fleethealth.producers.agent.probes import GpuReader, Probe
 from fleethealth.producers.agent.spool import Spool, Spooled
 from fleethealth.producers.agent.uplink import Uplink
 from fleethealth.producers.kernel.events import Codes
@@ -29,6 +29,9 @@ from fleethealth.schemas.kinds import HARD
 from fleethealth.schemas.reports import Signal
 from fleethealth.schemas.settings import Settings
 
+if TYPE_CHECKING:
+    from fleethealth.producers.agent.orders import Orders
+
 log = logging.getLogger(__name__)
 
 _PORT_SECONDS = 2  # well within the `link` rule's span, for ports whose flaps only a counter shows
@@ -36,6 +39,7 @@ _PORT_PATIENCE_SECONDS = 5
 _SMART_SECONDS = 3600
 _SAVE_SECONDS = 60
 _RETEST_SECONDS = 65  # just over the gap at which a repeat confirms
+_SERIALS_EVERY = 60  # heartbeats; the scanner keeps the last that it heard
 _IN_HEARTBEATS = ("thermal", "nvlink")  # the scanner signals these, from `cooling_ok` and `nvlink_ok`
 
 
@@ -51,9 +55,13 @@ class HostAgent:
         self._health = Health(agent, self._spool.load("memory", Memory) or Memory(), self._boot_id)
         self._host_log = HostLog(agent, Codes(agent))
         self._attribution = Attribution(Jobs(machine.root, agent.monitors))
-        self._uplink = Uplink(settings, self.host, self._spool, machine, self.heartbeat)
+        self._read_gpus = GpuReader(agent)
+        self._orders: Orders | None = None
+        if agent.orders:
+            self._orders = self._take_orders()
+        on_reply = self._orders.on_reply if self._orders else lambda _: None
+        self._uplink = Uplink(settings, self.host, self._spool, machine, self.heartbeat, on_reply)
 
-        self._read_gpus = gpu_reader(agent)
         self._gpu_probe = Probe("GPUs", self._look_at_gpus)
         self._port_probe = Probe("ports", machine.ports)
         self._disk_probe = Probe("disks", machine.disks)
@@ -73,6 +81,17 @@ class HostAgent:
         self._minute, self._sent_this_minute = 0, 0
         self._saved, self._saved_at = b"", 0.0
         self._uptime = machine.uptime()
+        self._heartbeats = 0
+
+    def _take_orders(self) -> "Orders":
+        """Imported only on a host that allows orders, which keeps the others' agents small."""
+        from fleethealth.producers.agent.orders import Orders
+        from fleethealth.producers.agent.repairs import Repairs
+
+        settings = self._all_settings
+        repairs = Repairs(settings, self._machine, self._read_gpus, self._health.memory, self._attribution)
+        repairs.restore_services()
+        return Orders(settings, self.host, self._boot_id, self._spool, repairs.carry_out)
 
     def run(self, stop: threading.Event) -> None:
         log.info("reporting as %s to %s", self.host, self._all_settings.url)
@@ -82,6 +101,8 @@ class HostAgent:
                 raise Unavailable("the agent can no longer send; exiting to be restarted")
             self.step()
             self._follower.wait(min(1, self._settings.interval_seconds))
+        if self._orders:
+            self._orders.stop()
         self._save(force=True)
         self._uplink.stop()
 
@@ -90,6 +111,11 @@ class HostAgent:
         agent = self._settings
         fields = {"ts": time.time(), "boot_id": self._boot_id, "running_jobs": self._attribution.running()}
         fields |= {"cluster": agent.cluster, "rack": agent.rack, "link": " ".join(agent.links.values())}
+        fields["orders"] = agent.orders or None
+        self._heartbeats += 1
+        if self._heartbeats % _SERIALS_EVERY < 4:
+            parts = list(self._health.memory.parts.items())  # as remembered, since a ticket most needs a lost GPU's
+            fields["serials"] = [f"{slot} {part.serial or part.uuid}" for slot, part in parts] or None
         for part in list(self._fields.values()):
             fields |= part
         return {name: value for name, value in fields.items() if value is not None and value != ""}
@@ -128,6 +154,10 @@ class HostAgent:
         return reading, self._machine.nvidia_slots() if needs_slots else 0
 
     def _watch_gpus(self) -> None:
+        if self._read_gpus.is_released:
+            self._gpus, self._gpu_findings, self._fields["gpus"] = None, [], {}
+            self._gpu_probe.take()
+            return
         self._gpu_probe.start(self._settings.interval_seconds)
         if result := self._gpu_probe.take():
             reading, slots = result
@@ -196,7 +226,7 @@ class HostAgent:
             is_idle = False  # not every source lists processes
         every_seconds = _RETEST_SECONDS if self._test_failed else self._settings.self_test_every_seconds
         is_due = memory.self_tested_at is None or self._uptime - memory.self_tested_at >= every_seconds
-        if self._settings.self_test and is_idle and is_due:
+        if self._settings.self_test and is_idle and is_due and not (self._orders and self._orders.is_busy):
             self._test_probe.start(every_seconds=5)
 
     def _run_fast_path(self) -> None:

@@ -42,6 +42,10 @@ class Attribution:
         """Every sharer of every GPU. The scanner adds them to a hard fault, whose own pid may be a bystander's."""
         return sorted({job.name for jobs in self._by_gpu.values() for job in jobs})[:MAX_NAMES]
 
+    def holding(self, holders: dict[int, str]) -> bool:
+        """Whether any of these processes is a job's."""
+        return not all(map(self._jobs.is_monitor, holders.values()))
+
     def job_of(self, event: KernelEvent, age: float) -> Job | None:
         if age > _FRESH_SECONDS or (event.process and self._jobs.is_monitor(event.process)):
             return None

@@ -10,7 +10,7 @@ from fleethealth.producers.agent.follow import Cursor, Follower
 from fleethealth.producers.agent.gpus import Finding, Gpu, Gpus
 from fleethealth.producers.agent.health import Health, Memory
 from fleethealth.producers.agent.machine import Machine, smart_health
-from fleethealth.producers.agent.probes import Probe, gpu_reader
+from fleethealth.producers.agent.probes import GpuReader, Probe
 from fleethealth.producers.kernel.events import Codes
 from fleethealth.producers.kernel.incidents import HostLog
 from fleethealth.schemas.kinds import HARD
@@ -50,7 +50,7 @@ def check_host(settings: Agent) -> Look:
 
 
 def _look_at_gpus(look: Look, settings: Agent, machine: Machine, health: Health) -> None:
-    probe = Probe("GPUs", gpu_reader(settings))
+    probe = Probe("GPUs", GpuReader(settings))
     probe.start()
     reading = probe.take(wait_seconds=settings.hung_seconds)
     if isinstance(reading, Gpus):

@@ -20,6 +20,7 @@ class Part(Struct):
     pcie_width: float = 0
     nvlinks: int = 0
     ecc_errors: float | None = None
+    serial: str | None = None
 
 
 class Memory(Struct):
@@ -135,6 +136,7 @@ class Health:
             parts[gpu.name] = part
             if moved_from and displaced:
                 parts[moved_from] = displaced
+        part.serial = gpu.serial or part.serial
         part.pcie_width = max(part.pcie_width, gpu.values.get("pcie_width", 0))
         part.nvlinks = max(part.nvlinks, gpu.nvlinks_up or 0)
         if (errors := gpu.values.get("ecc_uncorrected")) is not None:

@@ -1,13 +1,17 @@
 """What /proc and /sys say of this host: its boot, its network ports, its disks and its PCI slots."""
 
+import os
+import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import orjson
 
 _ADMINISTRATIVELY_UP = 0x1
+_GPU_DEVICE = re.compile(r"/dev/(nvidia\d|kfd|nvhost-gpu|nvgpu/)")
 
 
 class Port(NamedTuple):
@@ -32,6 +36,13 @@ def _first_number(text: str) -> float | None:
         return None
 
 
+def _is_gpu(descriptor: Path) -> bool:
+    try:
+        return bool(_GPU_DEVICE.match(os.readlink(descriptor)))
+    except OSError:
+        return False
+
+
 class Machine:
     def __init__(self, root: str) -> None:
         self.root = Path(root)
@@ -50,6 +61,15 @@ class Machine:
             and (device / "driver").resolve().name not in ("vfio-pci", "pci-stub", "nouveau")
             for device in self.root.glob("sys/bus/pci/devices/*")
         )
+
+    def gpu_holders(self) -> dict[int, str]:
+        """The names of other processes that have a GPU open, by pid."""
+        holders = {}
+        for folder in self.root.glob("proc/[0-9]*"):
+            with suppress(OSError):
+                if int(folder.name) != os.getpid() and any(map(_is_gpu, (folder / "fd").iterdir())):
+                    holders[int(folder.name)] = read(folder / "comm")
+        return holders
 
     def ports(self) -> list[Port]:
         """Physical ports that are switched on."""

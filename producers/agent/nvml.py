@@ -26,12 +26,15 @@ class Nvml:
                 self._is_open = True
             count, driver = pynvml.nvmlDeviceGetCount(), pynvml.nvmlSystemGetDriverVersion()
         except pynvml.NVMLError as error:
-            if self._is_open:
-                self._is_open = False
-                with suppress(pynvml.NVMLError):
-                    pynvml.nvmlShutdown()
+            self.close()
             raise NoDriver(f"NVML: {error}") from None
         return Gpus([_read_gpu(index) for index in range(count)], driver)
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlShutdown()
 
 
 def _read_gpu(index: int) -> Gpu:

@@ -4,7 +4,8 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from fleethealth.producers.agent.gpus import Gpus, NoDriver
@@ -46,29 +47,47 @@ class Probe(Generic[T]):
             log.exception("reading %s failed", self._name)
 
 
-def gpu_reader(settings: Agent) -> Callable[[], Gpus | NoDriver]:
-    """Each source is imported only if it is used, which keeps the agent small."""
-    sources: list[Callable[[], Gpus]] = []
-    if settings.gpu_source in ("auto", "nvml"):
-        from fleethealth.producers.agent.nvml import Nvml
+class GpuReader:
+    def __init__(self, settings: Agent) -> None:
+        """Each source is imported only if it is used, which keeps the agent small."""
+        self.is_released = False
+        self._sources: list[Callable[[], Gpus]] = []
+        self._close: Callable[[], None] = lambda: None
+        self._reading = threading.Lock()
+        if settings.gpu_source in ("auto", "nvml"):
+            from fleethealth.producers.agent.nvml import Nvml
 
-        sources.append(Nvml().read)
-    if settings.gpu_source in ("auto", "nvidia-smi"):
-        from fleethealth.producers.agent.smi import run_nvidia_smi
+            nvml = Nvml()
+            self._sources.append(nvml.read)
+            self._close = nvml.close
+        if settings.gpu_source in ("auto", "nvidia-smi"):
+            from fleethealth.producers.agent.smi import run_nvidia_smi
 
-        sources.append(run_nvidia_smi)
-    if settings.gpu_source == "dcgm-exporter":
-        from fleethealth.producers.agent.dcgm import scrape
+            self._sources.append(run_nvidia_smi)
+        if settings.gpu_source == "dcgm-exporter":
+            from fleethealth.producers.agent.dcgm import scrape
 
-        sources.append(lambda: scrape(settings.dcgm_url))
+            self._sources.append(lambda: scrape(settings.dcgm_url))
 
-    def read() -> Gpus | NoDriver:
+    def __call__(self) -> Gpus | NoDriver:
         reasons = []
-        for source in sources:
-            try:
-                return source()
-            except NoDriver as error:
-                reasons.append(str(error))
+        with self._reading:
+            for source in self._sources:
+                try:
+                    return source()
+                except NoDriver as error:
+                    reasons.append(str(error))
         return NoDriver("; ".join(reasons) or 'gpu_source is "none"')
 
-    return read
+    @contextmanager
+    def released(self, patience_seconds: float) -> Iterator[None]:
+        """Lets go of the GPUs, which cannot be reset while they are open. Raises TimeoutError if a reading hangs."""
+        if not self._reading.acquire(timeout=patience_seconds):
+            raise TimeoutError("a call to the GPU driver does not return")
+        try:
+            self.is_released = True
+            self._close()
+            yield
+        finally:
+            self.is_released = False
+            self._reading.release()

@@ -79,6 +79,11 @@ class Spool:
         if rows:
             self.has_signals.set()
 
+    @property
+    def is_durable(self) -> bool:
+        with self._lock:
+            return bool(self._database.execute("PRAGMA database_list").fetchone()[2])
+
     def oldest(self, most: int) -> dict[int, Spooled]:
         """Hard faults first, so that a backlog does not hold them up."""
         with self._lock:

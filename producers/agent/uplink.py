@@ -41,10 +41,17 @@ class Connection:
 
 class Uplink:
     def __init__(
-        self, settings: Settings, host: str, spool: Spool, machine: Machine, heartbeat: Callable[[], dict[str, Any]]
+        self,
+        settings: Settings,
+        host: str,
+        spool: Spool,
+        machine: Machine,
+        heartbeat: Callable[[], dict[str, Any]],
+        on_reply: Callable[[str], None],
     ) -> None:
         self._interval_seconds = settings.agent.interval_seconds
         self._spool, self._machine, self._heartbeat = spool, machine, heartbeat
+        self._on_reply = on_reply
         self._boot_id = machine.boot_id()
         self._for_signals, self._for_heartbeats = Connection(settings, host), Connection(settings, host)
         self._stop = threading.Event()
@@ -69,7 +76,9 @@ class Uplink:
 
     def _send_heartbeats(self) -> None:
         while True:
-            self._for_heartbeats.post("heartbeat", self._heartbeat())
+            answer = self._for_heartbeats.post("heartbeat", self._heartbeat())
+            if answer.status == 202:
+                self._on_reply(answer.text)
             # Jitter keeps hosts that booted together from reporting in step.
             if self._stop.wait(self._interval_seconds * random.uniform(0.9, 1)):
                 self._for_heartbeats.post("heartbeat", self._heartbeat() | {"goodbye": True})

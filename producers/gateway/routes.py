@@ -1,10 +1,11 @@
-"""The agents' two routes, as bare ASGI: a framework's validation would cost more than all the rest of a request."""
+"""The agents' routes, as bare ASGI: a framework's validation would cost more than all the rest of a request."""
 
 import math
 import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
+import msgspec
 import orjson
 
 from fleethealth.infra.tokens import Forged, Verifier
@@ -12,17 +13,19 @@ from fleethealth.infra.vitals import Vitals
 from fleethealth.producers.gateway.appender import Appender
 from fleethealth.producers.gateway.limits import RateLimit
 from fleethealth.schemas import codec
+from fleethealth.schemas.control import Order, OrderResult
 from fleethealth.schemas.errors import BadInput, shown
+from fleethealth.schemas.fields import checked
 from fleethealth.schemas.heartbeat_layout import encode_heartbeat
 from fleethealth.schemas.heartbeats import heartbeat_from
 from fleethealth.schemas.inventory import Inventory
 from fleethealth.schemas.kinds import FROM_SCANNER
-from fleethealth.schemas.reports import MAX_NAME_CHARS, MAX_REPORT_BYTES
+from fleethealth.schemas.reports import MAX_NAME_CHARS, MAX_REPORT_BYTES, HandedOrder
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.signals import signal_from
 from fleethealth.schemas.topics import Topics
 
-MAX_BODY_BYTES = {"heartbeat": MAX_REPORT_BYTES, "signals": 4 * MAX_REPORT_BYTES}
+MAX_BODY_BYTES = {"heartbeat": MAX_REPORT_BYTES, "signals": 4 * MAX_REPORT_BYTES, "results": MAX_REPORT_BYTES}
 MAX_SIGNALS = 100
 
 Scope = MutableMapping[str, Any]
@@ -37,17 +40,25 @@ class Refusal(Exception):
 
 
 class Routes:
-    def __init__(self, settings: Settings, inventory: Inventory, verifier: Verifier | None, vitals: Vitals) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        inventory: Inventory,
+        order_of: Callable[[str], Order | None],
+        verifier: Verifier | None,
+        vitals: Vitals,
+    ) -> None:
         self._vitals = vitals
         self._failed_at = -math.inf
         topics, gateway = Topics(settings), settings.gateway
         self._appenders = {
             "heartbeat": Appender(settings, topics.heartbeats, linger_ms=15),  # large batches cost less
             "signals": Appender(settings, topics.signals, linger_ms=0),
+            "results": Appender(settings, topics.commands, linger_ms=0),
         }
         # Apart, so that a storm of signals cannot make its host look silent.
         self._limits = {route: RateLimit(gateway.requests_per_second, gateway.burst) for route in self._appenders}
-        self._inventory, self._verifier = inventory, verifier
+        self._inventory, self._order_of, self._verifier = inventory, order_of, verifier
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = []
@@ -79,7 +90,7 @@ class Routes:
             or route not in self._appenders
             or not 0 < len(name) <= MAX_NAME_CHARS
         ):
-            raise Refusal(404, "the routes are POST /v1/hosts/{id}/heartbeat and POST /v1/hosts/{id}/signals")
+            raise Refusal(404, "the routes are POST /v1/hosts/{id}/heartbeat, /signals and /results")
         if scope["method"] != "POST":
             raise Refusal(405, "use POST", allow="POST")
         headers = dict(scope["headers"])
@@ -92,14 +103,31 @@ class Routes:
             raise Refusal(429, f"{host} is sending too often", retry_after=str(math.ceil(wait_seconds)))
         body = await _read_body(receive, headers, MAX_BODY_BYTES[route])
         try:
-            values = [self._heartbeat(body, host)] if route == "heartbeat" else self._signals(body, host)
+            if route == "results":
+                values = self._result(body, host)
+            else:
+                values = [self._heartbeat(body, host)] if route == "heartbeat" else self._signals(body, host)
         except BadInput as error:
             raise Refusal(422, error) from None
         if values and (problem := await self._appenders[route].append(host, values)):
             self._failed_at = time.monotonic()
             raise Refusal(503, f"Kafka has not taken it: {problem}", retry_after="2")
+        if route != "heartbeat":
+            return b'{"accepted":%d}' % len(values)
+        order = self._order_of(host)
         # With no body, the answer to a heartbeat takes one write to the socket and not two.
-        return b"" if route == "heartbeat" else b'{"accepted":%d}' % len(values)
+        return self._handed(order) if order and order.handed_epoch else b""
+
+    def _handed(self, order: Order) -> bytes:
+        """Its time is given as what is left, since the host's clock may be wrong."""
+        seconds_left = order.deadline_ms / 1000 - time.time()
+        handed = HandedOrder(order.attempt, order.action, order.handed_epoch, order.boot_id, seconds_left)
+        return msgspec.json.encode({"order": handed})
+
+    def _result(self, body: object, host: str) -> list[bytes]:
+        """Only word of the standing order is passed on, so that no agent can flood the controller."""
+        result, order = checked(self._fields(body, host), OrderResult), self._order_of(host)
+        return [codec.encode(result)] if order and order.attempt == result.attempt else []
 
     def _authorise(self, headers: dict[bytes, bytes], name: str) -> None:
         if self._verifier is None:

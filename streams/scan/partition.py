@@ -177,15 +177,21 @@ class PartitionScanner:
 
     def _note_profile(self, host: str, heartbeat: Heartbeat) -> None:
         known = self._inventory.reported.get(host)
-        if self.warming_up or (heartbeat.profile is None and heartbeat.hardware_id is None and host in self._inventory):
+        says_more = heartbeat.profile or heartbeat.hardware_id or heartbeat.boot_id or heartbeat.orders
+        if self.warming_up or (not says_more and host in self._inventory):
             return
         # What it no longer says stays: a host whose driver has hung is still one of that driver's hosts.
-        profile = filled(heartbeat.profile or Profile(), known.profile if known else Profile())
-        said = ReportedHost(host, profile, heartbeat.hardware_id)
-        if known is not None:
-            is_replaced = None not in (known.hardware_id, said.hardware_id) and known.hardware_id != said.hardware_id
-            replaced_ms = self.roster.append_ms if is_replaced else known.replaced_ms
-            said = replace(said, hardware_id=said.hardware_id or known.hardware_id, replaced_ms=replaced_ms)
+        before = known or ReportedHost(host)
+        hardware_id = heartbeat.hardware_id or before.hardware_id
+        said = ReportedHost(
+            host,
+            filled(heartbeat.profile or Profile(), before.profile),
+            hardware_id,
+            before.replaced_ms if before.hardware_id in (None, hardware_id) else self.roster.append_ms,
+            heartbeat.boot_id or before.boot_id,
+            heartbeat.orders,
+            heartbeat.serials or before.serials,
+        )
         if said != known:
             self._report(said)
 

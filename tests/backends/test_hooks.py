@@ -63,7 +63,7 @@ def test_a_command_that_cannot_be_killed_is_unknown(monkeypatch):
         raise PermissionError(1, "Operation not permitted")
 
     monkeypatch.setattr("os.killpg", refuse)
-    with pytest.raises(Unknown, match="may still be running"):
+    with pytest.raises(Unknown, match="at its limit"):
         call_hook(python("time.sleep(1)", seconds=0.1), FIELDS)
 
 

@@ -24,6 +24,7 @@ from fleethealth.schemas.verdicts import FINDINGS
 RECORDS = [
     *(reports.Signal, reports.Heartbeat, reports.Tick, reports.Liveness, reports.DeadLetter),
     *(control.Command, control.HostState, control.Incident, control.Checkpoint, control.Event),
+    *(control.OrderResult, control.Notice, control.Assignment, control.JobEpoch),
     RoleStatus,
     *FAULTS_RECORDS,
     *FINDINGS,

@@ -109,8 +109,9 @@ def test_up_refuses_a_data_folder_of_a_newer_format(tmp_path):
     assert (done.returncode, "this release reads format 1" in done.stderr) == (2, True)
 
 
-def test_a_mode_that_would_touch_real_hosts_is_refused(monkeypatch):
-    monkeypatch.setenv("FLEETHEALTH_MODE", "repair")
-    done = fleethealth("controller", "--bootstrap", f"127.0.0.1:{free_port()}")
+def test_a_scheduler_with_no_credentials_is_refused_before_anything_starts(monkeypatch, tmp_path):
+    monkeypatch.setenv("FLEETHEALTH_SCHEDULER_KIND", "kubernetes")
+    done = fleethealth("up", "--data-dir", tmp_path / "data")
 
-    assert (done.returncode, "no actuator" in done.stderr) == (2, True)
+    assert (done.returncode, "scheduler.kubeconfig" in done.stderr) == (2, True)
+    assert not (tmp_path / "data").exists()

@@ -1,0 +1,123 @@
+"""What an agent does to its host on an order."""
+
+import logging
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from fleethealth.infra.programs import filled, run
+from fleethealth.producers.agent.attribution import Attribution
+from fleethealth.producers.agent.gpus import Gpus
+from fleethealth.producers.agent.health import Memory
+from fleethealth.producers.agent.machine import Machine
+from fleethealth.producers.agent.orders import Result
+from fleethealth.producers.agent.probes import GpuReader
+from fleethealth.producers.burn_in.runner import run_burn_in
+from fleethealth.schemas.settings import Settings
+from fleethealth.schemas.wording import listed
+
+log = logging.getLogger(__name__)
+
+_COMMAND_SECONDS = 300
+_SERVICE_SECONDS = 60
+_KEPT_DIAGNOSTICS = 5
+
+
+class Repairs:
+    def __init__(
+        self, settings: Settings, machine: Machine, gpus: GpuReader, memory: Memory, attribution: Attribution
+    ) -> None:
+        self._settings, self._burn_in_settings = settings.agent, settings.burn_in
+        self._machine, self._gpus, self._memory, self._attribution = machine, gpus, memory, attribution
+
+    def carry_out(self, action: str, cancel: threading.Event) -> Result:
+        ways = {
+            "drain": self._wait_until_idle,
+            "diagnostics": self._save_diagnostics,
+            "reset_gpu": self._reset,
+            "reboot": self._reboot,
+            "burn_in": self._burn_in,
+        }
+        return ways[action](cancel)
+
+    def _wait_until_idle(self, cancel: threading.Event) -> Result:
+        self._wait_for(lambda: not self._attribution.holding(self._machine.gpu_holders()), float("inf"), cancel)
+        return Result("done")
+
+    def _save_diagnostics(self, cancel: threading.Event) -> Result:
+        root = Path(self._settings.state_dir) / "diagnostics"
+        folder = root / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        folder.mkdir(parents=True, exist_ok=True)
+        for old in sorted(root.iterdir())[:-_KEPT_DIAGNOSTICS]:
+            shutil.rmtree(old, ignore_errors=True)
+        result = _run(filled(self._settings.diagnostics_command, {"folder": folder}), cancel)
+        return Result("done", f"saved in {folder}") if result.result == "done" else result
+
+    def _reset(self, cancel: threading.Event) -> Result:
+        try:
+            with self._gpus.released(self._settings.hung_seconds), self._services_stopped():
+                if not self._wait_for(lambda: not self._machine.gpu_holders(), self._settings.hung_seconds, cancel):
+                    holders = (f"{name} ({pid})" for pid, name in self._machine.gpu_holders().items())
+                    return Result("failed", f"a GPU is held by {listed(holders)}")
+                return _run(self._settings.reset_command)  # not cancelled: a reset cut short is worse than one done
+        except TimeoutError as error:
+            return Result("failed", str(error))
+
+    def _reboot(self, _: threading.Event) -> Result:
+        """Only a new boot id ends this order well."""
+        result = _run(self._settings.reboot_command)
+        return Result("began") if result.result == "done" else result
+
+    def _burn_in(self, cancel: threading.Event) -> Result:
+        """After a reboot the driver may still be loading."""
+        settings = self._settings
+        if settings.gpu_source != "none" and (settings.gpu_count or self._machine.nvidia_slots()):
+            self._wait_for(lambda: isinstance(self._gpus(), Gpus), settings.driver_grace_seconds, cancel)
+        gpus = reading.gpus if isinstance(reading := self._gpus(), Gpus) else []
+        count = settings.gpu_count or max(self._memory.gpus_this_boot, len(gpus))
+        outcome, detail = run_burn_in(self._burn_in_settings, next((gpu.model for gpu in gpus), None), count, cancel)
+        return Result("done" if outcome == "passed" else "failed" if outcome == "failed" else "stalled", detail)
+
+    @contextmanager
+    def _services_stopped(self) -> Iterator[None]:
+        """They keep GPUs open. Their names are on disk meanwhile, in case the agent dies before it restores them."""
+        names = self._settings.gpu_services if shutil.which("systemctl") else ()
+        active = [name for name in names if run(["systemctl", "is-active", name], _SERVICE_SECONDS).status == 0]
+        self._stopped_file.write_text("\n".join(active))
+        try:
+            for name in active:
+                run(["systemctl", "stop", name], _SERVICE_SECONDS)
+            yield
+        finally:
+            self.restore_services()
+
+    def restore_services(self) -> None:
+        for name in reversed(self._stopped_file.read_text().splitlines() if self._stopped_file.exists() else []):
+            if (ran := run(["systemctl", "start", name], _SERVICE_SECONDS)).status != 0:
+                log.error("%s did not start again: %s", name, ran.last_line)
+        self._stopped_file.unlink(missing_ok=True)
+
+    @property
+    def _stopped_file(self) -> Path:
+        return Path(self._settings.state_dir) / "stopped-services"
+
+    def _wait_for(self, condition: Callable[[], bool], seconds: float, cancel: threading.Event) -> bool:
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if time.monotonic() > deadline or cancel.wait(min(self._settings.interval_seconds, 5)):
+                return False
+        return not cancel.is_set()
+
+
+def _run(argv: Sequence[str], cancel: threading.Event | None = None) -> Result:
+    try:
+        ran = run(argv, _COMMAND_SECONDS, cancel=cancel)
+    except (OSError, IndexError) as error:
+        return Result("stalled", f"{' '.join(argv[:1]) or 'an empty command'} cannot be run: {error}")
+    if ran.status == 0:
+        return Result("done")
+    how = "ran out of time" if ran.status is None else f"exited with {ran.status}"
+    return Result("failed", f"{argv[0]} {how}: {ran.last_line}")
