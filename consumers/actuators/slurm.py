@@ -167,7 +167,7 @@ class Slurm:
         call = _Call(self._settings)
         if call.node(node) is None:
             return []
-        # Not the restart count for a uid: that rises at the requeue, while the old run is still leaving.
+        # Not the restart count for a uid: a requeued run that is still leaving already shows the next run's.
         return [
             Workload(job.id, job.array, is_leaving=not job.is_staying, uid=job.start)
             for job in call.jobs(f"--nodelist={node}")

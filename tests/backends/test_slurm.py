@@ -1,6 +1,7 @@
 import getpass
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -27,16 +28,23 @@ SwitchName=spine Switches=leaf,unknown
 
 @pytest.fixture(scope="module")
 def running_cluster(tmp_path_factory):
-    # g1 and g2 are in no partition and have no slurmd.
+    folder = tmp_path_factory.mktemp("slurm")
+    (folder / "epilog").write_text(f"#!/bin/sh\nwhile [ -e {folder}/slow-$SLURMD_NODENAME ]; do /bin/sleep 0.1; done\n")
+    (folder / "epilog").chmod(0o755)
+    # g1 and g2 are in no partition.
     more = f"""\
 GresTypes=gpu
-NodeName=g1 NodeAddr=127.0.0.1 Port={free_port()} Gres=gpu:h100:8
-NodeName=g2 NodeAddr=127.0.0.1 Port={free_port()} Gres=gpu:2
+NodeName=g1 NodeHostname=localhost NodeAddr=127.0.0.1 Port={free_port()} Gres=gpu:h100:8
+NodeName=g2 NodeHostname=localhost NodeAddr=127.0.0.1 Port={free_port()} Gres=gpu:2
 PartitionName=secret Nodes=n3 Hidden=YES
 TopologyPlugin=topology/tree
 SlurmdTimeout=6
+MessageTimeout=5
+Epilog={folder}/epilog
 """
-    with SlurmCluster(tmp_path_factory.mktemp("slurm"), more, {"topology.conf": TOPOLOGY}) as cluster:
+    with SlurmCluster(folder, more, {"topology.conf": TOPOLOGY}) as cluster:
+        cluster.start_node("g1")
+        cluster.start_node("g2")
         yield cluster
 
 
@@ -62,6 +70,15 @@ def workload_of(slurm, job, node="n1"):
 
 def evict(slurm, workload, may_cancel=False):
     slurm.evict(workload, may_cancel=may_cancel, force=False)
+
+
+@contextmanager
+def slow_to_complete(cluster, node):
+    (cluster.folder / f"slow-{node}").touch()
+    try:
+        yield
+    finally:
+        (cluster.folder / f"slow-{node}").unlink()
 
 
 @contextmanager
@@ -106,7 +123,7 @@ def test_our_hold_outlasts_silence_and_a_reboot(cluster, slurm):
 
     for node in ("n1", "n2"):
         cluster.start_node(node, rebooted=True)
-    wait_for(lambda: slurm.node("n1").is_up and slurm.node("n2").is_up, "both to answer")
+    assert slurm.node("n1").is_up
     assert "DOWN+DRAIN" in cluster.run("scontrol", "show", "node", "n1")
     assert slurm.node("n1").note == "fleethealth: remediating: reboot"
     assert slurm.node("n2").hold == "none"
@@ -149,14 +166,17 @@ def test_two_drains_requeue_a_job_once_and_spare_its_next_run(cluster, slurm):
     job = cluster.submit(STAY, ["n1", "n2"])
     first = workload_of(slurm, job)
     assert slurm.job_size(first) == 2
-    with frozen(cluster.daemons["n2"]), ThreadPoolExecutor() as pool:
+    with slow_to_complete(cluster, "n2"), ThreadPoolExecutor() as pool:
         list(pool.map(lambda _: evict(slurm, first, may_cancel=True), range(4)))
         wait_for(lambda: not slurm.workloads("n1"), "the job to leave n1")
-        assert slurm.workloads("n2") == [first._replace(is_leaving=True)]
-        slurm.ask_to_checkpoint(first, BY)
+        leaving = workload_of(slurm, job, "n2")
+        assert leaving.is_leaving
+        slurm.ask_to_checkpoint(leaving, BY)
+    wait_for(lambda: time.time() > int(leaving.uid) + 1, "another second")
     cluster.start_now(job)
     assert workload_of(slurm, job).uid != first.uid
     evict(slurm, first)
+    evict(slurm, leaving)
     assert (cluster.job(job, "State"), cluster.job(job, "RestartCnt")) == ("RUNNING", "1")
 
 
@@ -224,7 +244,7 @@ def test_a_job_is_rescued_while_it_still_completes_elsewhere(cluster):
     slurm = connect(cluster, checkpoint_signal_to="batch")
     killed, cancelled = cluster.submit(STAY, ["n1", "n2"]), cluster.submit(STAY, ["n1", "n2"])
     workloads = slurm.workloads("n1")
-    with frozen(cluster.daemons["n2"]):
+    with slow_to_complete(cluster, "n2"):
         cluster.run("scancel", cancelled)
         slurm.ask_to_checkpoint(workload_of(slurm, killed), BY)
         wait_for(lambda: not slurm.workloads("n1"), "the jobs to leave n1")

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -134,6 +135,11 @@ class SlurmCluster:
 
     def start_node(self, name, *, rebooted=False):
         self._start(name, "slurmd", "-D", "-N", name, *(["-b"] if rebooted else []))
+        if rebooted:
+            # Slurm compares whole seconds, and takes a resume in the second of the boot for one before it.
+            self._wait(lambda: "NOT_RESP" not in self.run("scontrol", "show", "node", name), f"{name} to answer")
+            settled = time.monotonic() + 2
+            self._wait(lambda: time.monotonic() > settled, "the boot to be in the past")
 
     def reset(self):
         """No jobs and three idle nodes, for the next test."""
