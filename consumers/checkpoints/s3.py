@@ -25,6 +25,8 @@ _RETRIES = {"max_retries": 4, "retry_timeout": timedelta(seconds=30)}
 
 
 class S3Backend:
+    _first_user_pid: int | None = None
+
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         found = _URL.fullmatch(url)
         if not found:  # not shown, since it may hold a password
@@ -100,6 +102,12 @@ class S3Backend:
 
     @contextmanager
     def _reported(self, *, may_be_absent: bool = False) -> Iterator[None]:
+        # obstore's threads do not survive a fork: a request from the child hangs, and so does the parent's next.
+        S3Backend._first_user_pid = S3Backend._first_user_pid or os.getpid()
+        if S3Backend._first_user_pid != os.getpid():
+            raise BadInput(
+                f"{self._url} cannot be used after a fork from a process that used S3; use a thread or spawn"
+            )
         try:
             yield
         except (BaseError, OSError, NotImplementedError) as error:
@@ -113,6 +121,8 @@ def _client(bucket: str, prefix: str | None, options: dict[str, Any], timeout_se
     client_options: dict[str, Any] = {"timeout": timedelta(seconds=timeout_seconds)}
     from_environment = (os.environ.get(name) for name in ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"))
     endpoint = options.get("endpoint") or options.get("endpoint_url") or next(filter(None, from_environment), "")
+    if endpoint and not re.fullmatch(r"https?://[!-~]+", str(endpoint)):
+        raise BadInput("checkpoint store: the S3 endpoint must be an http:// or https:// URL")
     if str(endpoint).startswith("http://"):
         client_options["allow_http"] = True
     try:

@@ -256,6 +256,7 @@ def test_bad_arguments_are_named(tmp_path):
         ("no options", lambda: CheckpointStore.open(tmp_path, region="x")),
         ("no credentials", lambda: CheckpointStore.open("s3://key:secret@bucket/x")),
         ("regoin", lambda: CheckpointStore.open("s3://bucket", regoin="x")),
+        ("endpoint", lambda: CheckpointStore.open("s3://bucket", endpoint="127.0.0.1:1")),
         ("job:", lambda: store.latest("")),
         ("epoch:", lambda: store.acquire("job", epoch="2")),
         ("epoch:", lambda: store.acquire("job", epoch=-1)),

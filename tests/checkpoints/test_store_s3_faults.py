@@ -1,6 +1,9 @@
 """The real S3 server behind a proxy that loses, delays or falsifies its answers."""
 
 import http.client
+import json
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -159,3 +162,20 @@ def test_options_come_from_the_environment_and_arguments_win(bucket, monkeypatch
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
     assert CheckpointStore.open(bucket.location, **bucket.options).fence("job") == 4
+
+
+def test_a_forked_child_is_refused_and_its_parent_goes_on(bucket):
+    program = """
+import json, multiprocessing, sys
+from fleethealth import CheckpointStore
+
+store = CheckpointStore.open(sys.argv[1], **json.loads(sys.argv[2]))
+store.advance("job", 1)
+child = multiprocessing.get_context("fork").Process(target=store.advance, args=("job", 1), daemon=True)
+child.start()
+child.join(20)
+print(store.advance("job", 1))
+"""
+    argv = [sys.executable, "-c", program, bucket.location, json.dumps(bucket.options)]
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=60)
+    assert (done.stdout, "use a thread or spawn" in done.stderr) == ("2\n", True)
