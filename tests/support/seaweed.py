@@ -46,8 +46,7 @@ def seaweed(folder):
         argv += ["-s3", "-s3.port.iceberg=0", f"-s3.config={folder / 's3.json'}"]
         argv += [f"-filer.localSocket={sockets}/filer", f"-s3.localSocket={sockets}/s3"]
         argv += [f"-{name}={port}" for name, port in port_of.items()]
-        # One volume: a new master makes writes wait 15 s while it adds the other six.
-        environ = {"HOME": str(folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        environ = {"HOME": str(folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}  # one volume, not seven
         server = Child("weed", argv, folder / "weed.log", environ, folder)
         server.start()
         try:
@@ -64,7 +63,8 @@ def _takes_writes(server, filer_port, s3_port):
         socket.create_connection(("127.0.0.1", s3_port)).close()
         filer.request("POST", f"/buckets/{BUCKET}/")  # a folder here is a bucket
         filer.getresponse().read()
-        return obstore.put(bucket_client(s3_port), "ready", bytes(1 << 16))
+        # Twice: once its first volume exists, a new master holds writes up until it is 15 s old.
+        return all(obstore.put(bucket_client(s3_port), "ready", b"ready") for _ in range(2))
     except (OSError, BaseError):
         return False
     finally:
