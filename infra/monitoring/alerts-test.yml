@@ -56,10 +56,10 @@ tests:
             exp_annotations:
               summary: The role is over a minute behind, and verdicts are going stale. Run `fleethealth doctor`.
       - eval_time: 5m
-        alertname: FleethealthIncident
+        alertname: FleethealthOpenIncident
         exp_alerts: []
       - eval_time: 7m
-        alertname: FleethealthIncident
+        alertname: FleethealthOpenIncident
         exp_alerts:
           - exp_labels: {severity: page, rule: outage}
             exp_annotations:
@@ -82,3 +82,18 @@ tests:
           - exp_labels: {severity: ticket}
             exp_annotations:
               summary: Records are being refused. The scanners' logs say why.
+  - name: pages that cannot be delivered
+    interval: 1m
+    input_series:
+      - series: fleethealth_undelivered_notices
+        values: 0x4 1x10
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: FleethealthPagesUndelivered
+        exp_alerts: []
+      - eval_time: 11m
+        alertname: FleethealthPagesUndelivered
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: The controller cannot deliver its pages or tickets. Its log says why.

@@ -29,7 +29,14 @@ groups:
         labels: {severity: page}
         annotations:
           summary: The role is over a minute behind, and verdicts are going stale. Run `fleethealth doctor`.
-      - alert: FleethealthIncident
+      - alert: FleethealthPagesUndelivered
+        expr: max(fleethealth_undelivered_notices) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: The controller cannot deliver its pages or tickets. Its log says why.
+      # This and the next are for a site that has not set up the controller's own pages.
+      - alert: FleethealthOpenIncident
         expr: max by (rule) (fleethealth_incidents{rule=~"outage|correlated"}) > 0
         labels: {severity: page}
         annotations:

@@ -18,6 +18,8 @@ def test_the_demo_plays_the_whole_incident():
     assert done.returncode == 0, done.stderr
     for line in ("finetune-7b  job blamed", "switch-25g   link blamed", "max_out_of_service (2) is reached"):
         assert line in done.stdout
+    assert "thor-1  is refused step 1500" in done.stdout
+    assert "gets epoch 3, and resumes from step 2000" in done.stdout
     assert "4 hosts, at most 2 at a time" in done.stdout
     assert done.stdout.rstrip().endswith("thor-4 quarantined")
 
