@@ -1,6 +1,6 @@
 """How often the right host is drained, on simulated data, beside two simpler policies that read the same signals.
 
-    uv run python benchmarks/accuracy.py [--hosts 100000] [--days 30] [--unknown-owners 0.01]
+    uv run python -m benchmarks.accuracy [--hosts 100000] [--days 30] [--unknown-owners 0.01]
 
 Exits 1 if a hard fault is missed, or if 1% or more of the drains take a healthy host.
 """

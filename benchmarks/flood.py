@@ -1,23 +1,20 @@
 """How long one host's verdict takes behind another's flood on the same partition.
 
-    uv run python benchmarks/flood.py [--lines 800000]
+    uv run python -m benchmarks.flood [--lines 800000]
 
 The flood goes straight to Kafka as fast as one producer can send it, past the folding that `Reporter` would do.
 """
 
 import argparse
-import tempfile
-import threading
 import time
-from pathlib import Path
 
+from benchmarks.fleet import running
 from fleethealth.infra import kafka
 from fleethealth.producers.simulated_fleet import made_up_hosts
 from fleethealth.schemas import codec
 from fleethealth.schemas.reports import Signal
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.topics import Topics
-from fleethealth.stack import Stack
 
 
 def main() -> None:
@@ -26,8 +23,8 @@ def main() -> None:
     lines, hosts = parser.parse_args().lines, made_up_hosts(64)
     noisy, other = hosts[0].host, hosts[63].host
     flood = [codec.encode(Signal(noisy, "gpu_hardware", id=str(n), code="95", age_ms=0)) for n in range(lines)]
-    with tempfile.TemporaryDirectory() as name, Stack(Settings(), Path(name), print, kafka_port=0) as stack:
-        stack.start(hosts, threading.Event())
+    with running(len(hosts), settings=Settings()) as fleet:
+        stack = fleet.stack
         producer, topic = kafka.new_producer(stack.settings, linger_ms=5), Topics(stack.settings).signals
         start = time.monotonic()
         for value in flood:

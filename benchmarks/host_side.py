@@ -1,6 +1,6 @@
 """The costs of the agent, of `parse` and of the gateway.
 
-uv run python benchmarks/host_side.py [agent] [parse] [gateway]
+uv run python -m benchmarks.host_side [agent] [parse] [gateway]
 """
 
 import argparse
@@ -8,27 +8,22 @@ import asyncio
 import os
 import random
 import subprocess
-import sys
 import tempfile
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import orjson
 import psutil
 import uvloop
+from msgspec.structs import replace
 
-from fleethealth.infra.admin import Admin
-from fleethealth.infra.broker import free_port
+from benchmarks.fleet import FLEETHEALTH, cpu_seconds, megabytes, running
 from fleethealth.infra.processes import Child, stop_all
 from fleethealth.infra.tokens import Holder, changing_keys
 from fleethealth.producers.simulated_fleet import gpu_values, made_up_hosts
 from fleethealth.schemas.settings import Http, Settings
-from fleethealth.stack import ROLES, Stack
+from fleethealth.stack import ROLES
 
-FLEETHEALTH = [sys.executable, "-m", "fleethealth"]
 ORDINARY_LINES = (
     'kernel: audit: type=1400 audit(1700000000.{n}:77): apparmor="STATUS" operation="profile_load" pid={n}',
     "kernel: br-0a1b2c3d4e5f: port 2(veth{n:x}) entered forwarding state",
@@ -43,39 +38,43 @@ RARE_LINES = (
 )
 
 
-def cpu_seconds(process: psutil.Process) -> float:
-    return float(sum(process.cpu_times()[:4]))  # with the children that it has waited for
-
-
-@contextmanager
-def running(folder: Path, hosts: int) -> Iterator[tuple[Stack, dict[str, str]]]:
-    """Every role, with tokens required, and a token for each host."""
-    fleet = made_up_hosts(hosts)
+def with_tokens(settings: Settings, folder: Path, hosts: int) -> tuple[Settings, dict[str, str]]:
+    """Settings that require tokens, and a token for each host."""
     with changing_keys(folder / "keys.json", create=True) as keys:
-        tokens = {host.host: keys.issue(Holder("agent", host.host)) for host in fleet}
-    settings = Settings(http=Http(port=free_port(), key_file=str(folder / "keys.json")))
-    with Stack(settings, folder, lambda _: None, kafka_port=0, roles=(*ROLES, "gateway")) as stack:
-        stack.start(fleet, threading.Event())
-        yield stack, tokens
+        tokens = {host.host: keys.issue(Holder("agent", host.host)) for host in made_up_hosts(hosts)}
+    return replace(settings, http=Http(key_file=str(folder / "keys.json"))), tokens
+
+
+def heartbeat_requests(tokens: dict[str, str]) -> list[bytes]:
+    """Full heartbeats as the agent writes them, each with its host's token."""
+    noise, requests = random.Random(0), []
+    fields = {"ts": time.time(), "boot_id": "0a1b2c3d-0000-4000-8000-00000000000f", "hardware_id": "0123456789abcdef"}
+    fields |= {"ecc_errors": 0, "gpu_type": "NVIDIA H100", "driver": "580.65", "firmware": "96.00.74"}
+    fields |= dict.fromkeys(("nvlink_ok", "cooling_ok", "network_ok", "disk_ok"), True)
+    for host, token in tokens.items():
+        body = orjson.dumps(fields | {"running_jobs": ["4711"], "gpu": [gpu_values(noise, True) for _ in range(8)]})
+        head = f"POST /v1/hosts/{host}/heartbeat HTTP/1.1\r\nHost: gateway\r\nAuthorization: Bearer {token}\r\n"
+        requests.append(f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
+    return requests
 
 
 def agent(folder: Path, seconds: float = 60) -> None:
     """On this machine's real /dev/kmsg, /proc and /sys, and its GPUs if it has any."""
-    with running(folder, hosts=1) as (stack, tokens):
+    settings, tokens = with_tokens(Settings(), folder, 1)
+    with running(1, (*ROLES, "gateway"), settings) as fleet:
         ((host, token),) = tokens.items()
         (folder / "token").write_text(token)
-        options = ["--url", f"http://127.0.0.1:{stack.settings.http.port}", "--host", host]
+        options = ["--url", fleet.settings.url, "--host", host]
         options += ["--token-file", str(folder / "token"), "--state-dir", str(folder / "agent")]
         child = Child("agent", [*FLEETHEALTH, "agent", *options], folder / "agent.log")
         child.start()
         time.sleep(5)
-        process = psutil.Process(child.pid)
-        before = cpu_seconds(process)
+        before = cpu_seconds(child.pid)
         time.sleep(seconds)
-        share, megabytes = (cpu_seconds(process) - before) / seconds, process.memory_info().rss / 1e6
+        share, memory = (cpu_seconds(child.pid) - before) / seconds, megabytes(child.pid)
         stop_all([child])
         assert "did not take" not in child.tail(), child.tail()
-    print(f"agent    idle for {seconds:g} s: {share:.2%} of a core, {megabytes:.0f} MB")
+    print(f"agent    idle for {seconds:g} s: {share:.2%} of a core, {memory:.0f} MB")
 
 
 def parse(folder: Path) -> None:
@@ -110,34 +109,16 @@ async def send_all(port: int, requests: list[bytes], connections: int = 500) -> 
 
 
 def gateway(folder: Path, hosts: int = 20_000, rounds: int = 8) -> None:
-    """Full heartbeats as the agent writes them, each with its host's token, over kept-alive plain HTTP."""
-    noise = random.Random(0)
-    with running(folder, hosts) as (stack, tokens):
-        fields = {
-            "ts": time.time(),
-            "boot_id": "0a1b2c3d-0000-4000-8000-00000000000f",
-            "hardware_id": "0123456789abcdef",
-        }
-        fields |= {"ecc_errors": 0, "gpu_type": "NVIDIA H100", "driver": "580.65", "firmware": "96.00.74"}
-        fields |= dict.fromkeys(("nvlink_ok", "cooling_ok", "network_ok", "disk_ok"), True)
-        requests = []
-        for host, token in tokens.items():
-            body = orjson.dumps(fields | {"running_jobs": ["4711"], "gpu": [gpu_values(noise, True) for _ in range(8)]})
-            head = f"POST /v1/hosts/{host}/heartbeat HTTP/1.1\r\nHost: gateway\r\nAuthorization: Bearer {token}\r\n"
-            requests.append(
-                f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
-            )
-        process = psutil.Process(next(child.pid for child in stack.children if child.name == "gateway"))
+    """Over kept-alive plain HTTP."""
+    settings, tokens = with_tokens(Settings(), folder, hosts)
+    with running(hosts, (*ROLES, "gateway"), settings) as fleet:
+        requests, pid = heartbeat_requests(tokens), fleet.children["gateway"].pid
         for what, batch in (("first of each token", requests), ("later", requests * rounds)):
-            before, start = cpu_seconds(process), time.monotonic()
-            uvloop.run(send_all(stack.settings.http.port, batch))
-            per_cpu_second, per_second = (
-                len(batch) / (cpu_seconds(process) - before),
-                len(batch) / (time.monotonic() - start),
-            )
-            print(f"gateway  {len(body):,} bytes, {what}: {per_cpu_second:,.0f} per CPU-second, {per_second:,.0f}/s")
-        admin = Admin(stack.settings)
-        assert sum(admin.end_offsets(admin.topics.heartbeats)) >= hosts * (rounds + 1)
+            before, start = cpu_seconds(pid), time.monotonic()
+            uvloop.run(send_all(fleet.settings.http.port, batch))
+            rates = len(batch) / (cpu_seconds(pid) - before), len(batch) / (time.monotonic() - start)
+            print(f"gateway  {len(requests[0]):,} bytes, {what}: {rates[0]:,.0f} per CPU-second, {rates[1]:,.0f}/s")
+        assert sum(fleet.admin.end_offsets(fleet.admin.topics.heartbeats)) >= hosts * (rounds + 1)
 
 
 def main() -> None:

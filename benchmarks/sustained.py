@@ -1,39 +1,26 @@
 """Holds a simulated fleet on the real pipeline, and prints throughput, cost by role, and report-to-cordon latency.
 
-    uv run python benchmarks/sustained.py [--hosts 100000] [--seconds 120]
+    uv run python -m benchmarks.sustained [--hosts 100000] [--seconds 600]
 
 Exits 1 if the rate is not held, if lag grows, or if any fault does not end in its cordon.
 """
 
 import argparse
-import csv
 import random
 import statistics
 import sys
-import tempfile
 import threading
 import time
-from pathlib import Path
 
 import psutil
 
+from benchmarks.fleet import INTERVAL_SECONDS, Fleet, cpu_seconds, megabytes, running
 from fleethealth import Reporter
 from fleethealth.infra.admin import Admin
 from fleethealth.infra.kafka import TICK_SECONDS
-from fleethealth.infra.processes import Child, stop_all
-from fleethealth.producers.simulated_fleet import made_up_hosts
-from fleethealth.schemas.inventory import ListedHost
-from fleethealth.schemas.settings import Settings
-from fleethealth.stack import Stack
+from fleethealth.stack import ROLES
 
-INTERVAL_SECONDS = 10
-WARM_UP_SECONDS = 25  # every host's first heartbeat is decoded whole and recorded, and the JVM compiles
 FAULTS_PER_SECOND = 5
-
-
-def write_inventory(hosts: list[ListedHost], path: Path) -> None:
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows([("host", "gpu_count"), *((host.host, host.profile.gpu_count) for host in hosts)])
 
 
 def send_faults(reporter: Reporter, due: dict[str, float]) -> None:
@@ -54,16 +41,11 @@ def sample_lag(admin: Admin, until: float, samples: dict[str, list[int]]) -> Non
         time.sleep(random.uniform(0.5, 1.5))  # uneven, so as not to keep step with the commits
 
 
-def cpu_seconds(process: psutil.Process) -> float:
-    return float(sum(process.cpu_times()[:2]))
-
-
-def measure(stack: Stack, load: Child, hosts: list[ListedHost], seconds: float) -> bool:
-    admin, rate = Admin(stack.settings), len(hosts) / INTERVAL_SECONDS
-    processes = {child.name: psutil.Process(child.pid) for child in (*stack.children, load)}
+def measure(fleet: Fleet, seconds: float) -> bool:
+    stack, admin, hosts, rate = fleet.stack, fleet.admin, fleet.hosts, len(fleet.hosts) / INTERVAL_SECONDS
+    pids = {name: child.pid for name, child in fleet.children.items()}
     reporter, lag = Reporter(settings=stack.settings), {"scanner": [], "triage": []}
-    cpu_before = {name: cpu_seconds(process) for name, process in processes.items()}
-    memory_before = {name: process.memory_info().rss for name, process in processes.items()}
+    cpu_before = {name: cpu_seconds(pid) for name, pid in pids.items()}
     appended_before, start = sum(admin.end_offsets(admin.topics.heartbeats)), time.monotonic()
 
     # Latency runs from when a fault was due to be sent, so a stalled sender cannot hide it.
@@ -82,12 +64,15 @@ def measure(stack: Stack, load: Child, hosts: list[ListedHost], seconds: float) 
             elif event.type == "transition" and event.subject not in due:
                 strays.add(event.subject)
 
-    while time.monotonic() < start + seconds:
-        watch()
+    memory = []  # at the end of each third
+    for third in (1, 2, 3):
+        while time.monotonic() < start + seconds * third / 3:
+            watch()
+        memory.append({name: megabytes(pid) for name, pid in pids.items()})
     elapsed = time.monotonic() - start
     ticks = admin.partition_count(admin.topics.heartbeats) * elapsed / TICK_SECONDS
     reports = sum(admin.end_offsets(admin.topics.heartbeats)) - appended_before - ticks
-    cpu = {name: cpu_seconds(process) - cpu_before[name] for name, process in processes.items()}
+    cpu = {name: cpu_seconds(pid) - cpu_before[name] for name, pid in pids.items()}
     while len(latencies_ms) < len(due) and time.monotonic() < start + seconds + 10:
         watch()
     reporter.close()
@@ -103,32 +88,21 @@ def measure(stack: Stack, load: Child, hosts: list[ListedHost], seconds: float) 
         first, last = statistics.mean(samples[:third]), statistics.mean(samples[-third:])
         grows |= last > 1.5 * first + 10
         print(f"Lag         {name}, in records: first third {first:,.0f}, last third {last:,.0f}, max {max(samples):,}")
-    print(f"\n{'Role':<12}{'CPU, % of a core':>18}{'MB at start':>14}{'MB at end':>12}")
-    for name, process in processes.items():
-        memory = f"{memory_before[name] / 1e6:>14.0f}{process.memory_info().rss / 1e6:>12.0f}"
-        print(f"{name:<12}{100 * cpu[name] / elapsed:>18.1f}{memory}")
+    print(f"\n{'Role':<12}{'CPU, % of a core':>18}   MB after each third")
+    for name in pids:
+        print(f"{name:<12}{100 * cpu[name] / elapsed:>18.1f}   {', '.join(f'{each[name]:.0f}' for each in memory)}")
+    print(f"The roles take {sum(size for name, size in memory[-1].items() if name not in ('kafka', 'load')):.0f} MB")
     return reports / elapsed >= 0.99 * rate and not grows and len(latencies_ms) == len(due) and not strays
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--hosts", type=int, default=100_000)
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--seconds", type=float, default=600)
     options = parser.parse_args()
-    hosts = made_up_hosts(options.hosts)
-    with (
-        tempfile.TemporaryDirectory() as name,
-        Stack(Settings(mode="simulate"), Path(name), print, kafka_port=0) as stack,
-    ):
-        stack.start(hosts, threading.Event())
-        write_inventory(hosts, inventory := Path(name) / "hosts.csv")
-        fleet = ["--inventory", str(inventory), "--faults-per-hour", "0", "--bootstrap", stack.settings.bootstrap]
-        load = Child("load", [sys.executable, "-m", "fleethealth", "simulate", *fleet], Path(name) / "load.log")
-        load.start()
-        print(f"Warming up for {WARM_UP_SECONDS} s, then measuring for {options.seconds:g} s", flush=True)
-        time.sleep(WARM_UP_SECONDS)
-        held = measure(stack, load, hosts, options.seconds)
-        stop_all([load])
+    with running(options.hosts, (*ROLES, "api")) as fleet:
+        fleet.start_load()
+        held = measure(fleet, options.seconds)
     print("\nHeld." if held else "\nNOT held.")
     return int(not held)
 
