@@ -25,9 +25,8 @@ def hard(fleet: Fleet) -> None:
     victims = random.Random(0).sample(fleet.hosts, BURST)
     due = fleet.send_at_once([Signal(victim.host, "off_bus") for victim in victims])
     fleet.watch_until(lambda: len(fleet.moved_to("cordoned")) == BURST)
-    print(
-        f"hard     the last of {BURST:,} was cordoned {max(fleet.moved_to('cordoned').values()) - due:.2f} s after they were due"
-    )
+    last = max(fleet.moved_to("cordoned").values())
+    print(f"hard     the last of {BURST:,} was cordoned {last - due:.2f} s after they were due")
 
 
 def flaps(fleet: Fleet) -> None:

@@ -2,8 +2,8 @@
 
     uv run python -m benchmarks.whole_path [--rates 1000 2000 ...] [--seconds 40]
 
-It needs `victoria-metrics`. Each rate is a fleet ten times that size, with a series for each of its GPUs' values. A rate holds
-if the gateway takes 99% of it, and the scanner and the metrics role end under 5 s behind.
+It needs `victoria-metrics`. Each rate is a fleet ten times that size, with a series for each of its GPUs' values.
+A rate holds if the gateway takes 99% of it, and the scanner and the metrics role end under 5 s behind.
 """
 
 import argparse

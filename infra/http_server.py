@@ -82,6 +82,5 @@ def serve(application: Any, http: Http, stop: threading.Event, chore: Callable[[
         await serving
 
     gc.freeze()  # a large inventory is not worth walking at every collection
-    gc.set_threshold(50_000)  # nor are requests in flight, which make few cycles
     log.info("listening at %s", url_of(http))
     uvloop.run(run())

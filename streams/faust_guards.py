@@ -46,6 +46,11 @@ class ExitOnSendError(faust.Monitor):
     def on_send_error(self, producer: Any, exc: BaseException, state: Any) -> None:
         die(f"Kafka refused a write ({exc!r})")
 
+    def _count_nothing(self, *_: Any, **__: Any) -> None:
+        """Nothing reads Faust's statistics."""
+
+    on_send_initiated = on_send_completed = on_table_set = on_table_del = _count_nothing
+
 
 class TrackedTable(faust.Table):  # type: ignore[type-arg]
     """Knows which of its changelog writes the broker has yet to answer."""

@@ -8,6 +8,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import msgspec
+from faust.serializers.codecs import Codec
+
 from fleethealth.streams.rules.drawers import decode_row, encode_row, table_of
 from fleethealth.streams.rules.ledger import Row
 
@@ -15,11 +18,21 @@ WINDOW_SECONDS = 5
 _DELETES_PER_RECORD = 2000
 
 
+class _KeyCodec(Codec):
+    """The same JSON as Faust's own codec gives, at a fraction of its cost."""
+
+    def dumps(self, obj: Any) -> bytes:
+        return msgspec.json.encode(obj)
+
+    def loads(self, s: bytes) -> Any:
+        return msgspec.json.decode(s)
+
+
 class Windows:
     def __init__(self, app: Any, changelogs: Mapping[str, str], partition_count: int) -> None:
         self._tables = {}
         for name, changelog in changelogs.items():
-            serializers = {"key_serializer": "json", "value_serializer": "raw"}
+            serializers = {"key_serializer": _KeyCodec(), "value_serializer": "raw"}
             topic = app.topic(changelog, partitions=partition_count, acks=False, internal=True, **serializers)
             table = app.Table(name, partitions=partition_count, changelog_topic=topic, value_type=bytes)
             table.key_serializer, table.value_serializer = serializers.values()

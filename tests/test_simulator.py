@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from fleethealth.consumers import actuators
+from fleethealth.consumers.actuators import dispatch
 from fleethealth.consumers.lifecycle import budget, lifecycle, repair
 from fleethealth.simulator.checkers import Violation
 from fleethealth.simulator.trial import Trial
@@ -52,13 +52,13 @@ def forget_the_rate_history_at_a_takeover(monkeypatch):
 
 
 def carry_out_an_inherited_order_again(monkeypatch):
-    build = actuators.Dispatcher.__init__
+    build = dispatch.Dispatcher.__init__
 
     def eager(self, actuator, settings, inherited=()):
         build(self, actuator, settings)
         self.follow(inherited)
 
-    monkeypatch.setattr(actuators.Dispatcher, "__init__", eager)
+    monkeypatch.setattr(dispatch.Dispatcher, "__init__", eager)
 
 
 def lift_a_persons_cordon_after_a_repair(monkeypatch):

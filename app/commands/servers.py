@@ -1,6 +1,7 @@
 """Commands that run or prepare the roles."""
 
 import argparse
+import gc
 import shlex
 from collections import Counter
 from contextlib import suppress
@@ -192,6 +193,7 @@ def _run_role(role: str, options: Options) -> None:
     # Before logging starts, so that an unreachable broker gives one message and not the client's every attempt.
     Admin(settings).check_topics()
     configure_logging(role, settings.monitoring.logs)
+    gc.set_threshold(50_000, 20, 100)  # a role holds millions of objects and makes few cycles
     vitals = Vitals(role, settings)
     with vitals.published():
         RUNNERS[role](settings, stop, vitals)

@@ -6,7 +6,6 @@ import re
 import ssl
 import sys
 import uuid
-from unittest.mock import patch
 
 import msgspec
 import pytest
@@ -28,11 +27,7 @@ from support.live import wait_for
 
 @pytest.fixture(scope="module")
 def kube(tmp_path_factory):
-    def child(name, argv, *rest, **options):
-        """Real clusters set this flag, without which the agent's pod is not valid."""
-        return Child(name, [*argv, *(["--allow-privileged"] if name == "kube-apiserver" else [])], *rest, **options)
-
-    with patch("support.kube.Child", child), Kube(tmp_path_factory.mktemp("kube")) as cluster:
+    with Kube(tmp_path_factory.mktemp("kube")) as cluster:
         yield cluster
 
 

@@ -193,6 +193,7 @@ class Kube:
             f"--etcd-servers={etcd}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
+            "--allow-privileged",
             "--endpoint-reconciler-type=none",
             f"--secure-port={port}",
             "--tls-cert-file=tls.pem",
