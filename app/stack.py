@@ -18,6 +18,7 @@ from fleethealth.infra import kafka
 from fleethealth.infra.admin import Admin
 from fleethealth.infra.broker import LocalBroker
 from fleethealth.infra.inventory_topic import InventoryUpdate, update_inventory
+from fleethealth.infra.kafka_security import check_fits_local_broker
 from fleethealth.infra.processes import Child, stop_all
 from fleethealth.schemas import codec
 from fleethealth.schemas.control import Event
@@ -79,6 +80,7 @@ class Stack:
         """Returns once records flow through every role, or `stop` is set."""
         self._claim_folder()
         if self._kafka_port is not None:
+            check_fits_local_broker(self.settings.kafka)
             log = self._folder / "logs" / "kafka.log"
             broker = LocalBroker(self._folder / "kafka", self._kafka_port, short_lived=self._short_lived, log=log)
             self._tell(f"Starting Apache Kafka on {broker.bootstrap}")

@@ -15,6 +15,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType  # type: ignore[attr-defined]
 
 from fleethealth.infra.kafka import client_config, new_consumer, unreachable
+from fleethealth.infra.kafka_security import refusal
 from fleethealth.schemas.errors import Unavailable
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.topics import Topic, Topics
@@ -42,7 +43,7 @@ class Admin:
     def __init__(self, settings: Settings) -> None:
         """Raises Unavailable if Kafka does not answer."""
         self.topics = Topics(settings)
-        self.client = AdminClient(client_config(settings.bootstrap))
+        self.client = AdminClient(client_config(settings))
         self._settings = settings
         self._consumers: dict[str, Consumer] = {}
         self._refresh()
@@ -102,7 +103,7 @@ class Admin:
         try:
             metadata = self.client.list_topics(timeout=self._settings.kafka.connect_seconds)
         except KafkaException:
-            raise unreachable(self._settings) from None
+            raise refusal(self._settings) or unreachable(self._settings) from None
         self._broker_count = len(metadata.brokers)
         self._counts = {name: len(topic.partitions) for name, topic in metadata.topics.items() if topic.partitions}
 

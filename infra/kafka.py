@@ -10,6 +10,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 from confluent_kafka.admin import AdminClient
 from msgspec import Struct
 
+from fleethealth.infra.kafka_security import librdkafka_config
 from fleethealth.schemas import codec
 from fleethealth.schemas.errors import Unavailable
 from fleethealth.schemas.reports import DeadLetter
@@ -27,9 +28,9 @@ _client_log.addHandler(logging.NullHandler())  # heard only where logging is set
 OnDelivery = Callable[[KafkaError | None, Message], None]
 
 
-def client_config(bootstrap: str) -> dict[str, Any]:
-    return {
-        "bootstrap.servers": bootstrap,
+def client_config(settings: Settings) -> dict[str, Any]:
+    return librdkafka_config(settings.kafka) | {
+        "bootstrap.servers": settings.bootstrap,
         "client.id": "fleethealth",
         "logger": _client_log,
         "reconnect.backoff.max.ms": 1000,
@@ -39,7 +40,7 @@ def client_config(bootstrap: str) -> dict[str, Any]:
 
 
 def answers(bootstrap: str, seconds: float) -> bool:
-    admin = AdminClient(client_config(bootstrap) | {"reconnect.backoff.max.ms": 100})
+    admin = AdminClient(client_config(Settings(bootstrap=bootstrap)) | {"reconnect.backoff.max.ms": 100})
     try:
         return bool(admin.list_topics(timeout=seconds).brokers)
     except KafkaException:
@@ -55,7 +56,7 @@ def unreachable(settings: Settings) -> Unavailable:
 def new_producer(settings: Settings, **config: Any) -> Producer:
     """Keyword names stand for librdkafka's, with underscores for dots."""
     usual = {"partitioner": "murmur2_random", "enable.idempotence": True, "linger.ms": 0, "compression.type": "lz4"}
-    return Producer(client_config(settings.bootstrap) | usual | _dotted(config))
+    return Producer(client_config(settings) | usual | _dotted(config))
 
 
 def new_consumer(settings: Settings, group: str, **config: Any) -> Consumer:
@@ -71,7 +72,7 @@ def new_consumer(settings: Settings, group: str, **config: Any) -> Consumer:
         "fetch.queue.backoff.ms": 10,
         "queued.max.messages.kbytes": 16_384,
     }
-    return Consumer(client_config(settings.bootstrap) | usual | _dotted(config))
+    return Consumer(client_config(settings) | usual | _dotted(config))
 
 
 def _dotted(config: dict[str, Any]) -> dict[str, Any]:

@@ -173,6 +173,13 @@ class Kafka(Struct, frozen=True):
     heartbeat_hours: Annotated[float, Meta(ge=0.25, le=720)] = 2
     session_seconds: Annotated[float, Meta(ge=1, le=60)] = 6
     connect_seconds: Annotated[float, Meta(ge=0.5, le=600)] = 5
+    security_protocol: Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"] = "plaintext"
+    sasl_mechanism: Literal["plain", "scram-sha-256", "scram-sha-512"] = "plain"
+    sasl_username: str = ""
+    sasl_password_file: str = ""
+    ca_file: str = ""
+    certificate_file: str = ""
+    key_file: str = ""
 
 
 class Agent(Struct, frozen=True):

@@ -12,6 +12,7 @@ from faust.types import TP
 
 from fleethealth.infra import kafka
 from fleethealth.infra.admin import Admin
+from fleethealth.infra.kafka_security import faust_credentials
 from fleethealth.infra.logs import warn_if_behind
 from fleethealth.infra.vitals import Vitals
 from fleethealth.schemas import codec
@@ -44,6 +45,7 @@ class TriageWorker:
         self.app: Any = _App(
             topics.group("triage"),
             broker=[f"kafka://{address.strip()}" for address in settings.bootstrap.split(",")],
+            broker_credentials=faust_credentials(settings.kafka),
             store="memory://",
             Table=guards.TrackedTable,
             monitor=guards.ExitOnSendError(),
