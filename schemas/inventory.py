@@ -112,8 +112,8 @@ class Inventory:
 
     def resolve(self, name: str) -> str:
         """The listed name of a host that goes by an alias or another letter case."""
-        if name in self.listed:
-            return name
+        if listed := self.listed.get(name):
+            return listed.host  # the inventory's own copy, so that a caller who keeps it holds no second one
         lower = name.lower()
         return lower if lower in self.listed else self._other_names.get(lower, name)
 

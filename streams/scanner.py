@@ -8,6 +8,8 @@ import threading
 import time
 import uuid
 from collections.abc import Sequence
+from itertools import groupby, islice, takewhile
+from operator import itemgetter
 
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition, murmur2
@@ -30,7 +32,7 @@ log = logging.getLogger(__name__)
 _COMMIT_SECONDS = 1
 _ANNOUNCE_SECONDS = 3600  # so that any span of `faults` has its settings shortly before it
 _WARM_UP_MS = 60_000
-_HEARTBEAT_BATCH = 2000
+_HEARTBEAT_BATCH = 500  # larger ones outgrow the CPU's cache and set off the garbage collector
 _FAULTS_PER_RECORD = 200
 _MAX_RECORD_BYTES = 512 * 1024
 
@@ -82,6 +84,8 @@ class Scanner:
 
     def _follow_inventory(self) -> None:
         for record in inventory_records(self._inventory_reader.poll(most=100_000)):
+            if self._inventory.reported.get(record.host) == record:  # this scanner's own, come back
+                continue
             self._inventory.apply(record)
             for scanner in self._partitions.values():
                 scanner.reread(record.host)
@@ -99,17 +103,16 @@ class Scanner:
         self._publish()
 
     def _scan_heartbeats(self, batch: Sequence[Message]) -> None:
-        partitions = self._partitions
-        for message in batch:
-            if message.error() is not None:
-                kafka.is_record(message)
-                continue
-            try:
-                scanner = partitions[message.partition()]  # type: ignore[index]
-                scanner.on_heartbeat_record(message.key(), message.value(), message.timestamp()[1])
-            except BadInput as error:
+        """Fields are taken with `map`, which costs far less than a Python loop over the messages."""
+        if any(map(Message.error, batch)):
+            batch = list(filter(kafka.is_record, batch))
+        for partition, run in groupby(batch, Message.partition):
+            scanner, messages = self._partitions[partition or 0], list(run)
+            times_ms = map(itemgetter(1), map(Message.timestamp, messages))
+            records = zip(map(Message.key, messages), map(Message.value, messages), times_ms, strict=True)
+            for index, error in scanner.on_heartbeat_records(records):
                 if not scanner.warming_up:
-                    self._dead_letter(message, error)
+                    self._dead_letter(messages[index], error)
 
     def _dead_letter(self, message: Message, error: BadInput) -> None:
         letter = kafka.dead_letter(kafka.place_of(message), message.key(), message.value(), error)
@@ -214,10 +217,9 @@ class Scanner:
         since = TopicPartition(committed.topic, committed.partition, max(int(committed.metadata or 0) - span_ms, 0))
         scanner.warming_up = True
         with kafka.Reader(self._settings, self._heartbeats.offsets_for_times([since], timeout=60)) as reader:
-            for message in reader.to_end():
-                if (message.offset() or 0) >= committed.offset:
-                    break
-                self._scan_heartbeats((message,))
+            dealt_with = takewhile(lambda message: (message.offset() or 0) < committed.offset, reader.to_end())
+            while batch := list(islice(dealt_with, _HEARTBEAT_BATCH)):
+                self._scan_heartbeats(batch)
         scanner.warming_up = False
 
     def _on_revoke(self, consumer: Consumer, revoked: list[TopicPartition]) -> None:

@@ -1,7 +1,8 @@
 """Scans one host partition: its signals and its heartbeats."""
 
 import math
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterable
 
 import orjson
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from fleethealth.schemas import codec
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import Scanned
-from fleethealth.schemas.heartbeat_layout import HOTTEST, HOTTEST_AT, SUMMARY_AT, summary_of
+from fleethealth.schemas.heartbeat_layout import HOTTEST_AT, SUMMARY_AT, summary_of
 from fleethealth.schemas.heartbeats import heartbeat_from
 from fleethealth.schemas.inventory import Inventory, ReportedHost, filled
 from fleethealth.schemas.kinds import HARD, Kind
@@ -18,7 +19,7 @@ from fleethealth.schemas.settings import Settings, ms
 from fleethealth.schemas.signals import Folder, signal_from, time_of
 from fleethealth.streams.scan.floods import Floods
 from fleethealth.streams.scan.output import Output, fault_from
-from fleethealth.streams.scan.presence import MAX_CLOCK_STEP_MS, Roster, Watched
+from fleethealth.streams.scan.presence import Roster, Watched
 from fleethealth.streams.scan.readings import bad_readings
 
 _QUIET_SIGNALS: dict[str, tuple[Kind, str | None]] = {
@@ -26,7 +27,10 @@ _QUIET_SIGNALS: dict[str, tuple[Kind, str | None]] = {
     "dead": ("dead", "first"),
     "long_dead": ("dead", "second"),
 }
-_read_hottest = HOTTEST.unpack_from
+# The schema's prefix and the hottest GPU, in one call.
+_read_start = struct.Struct(f"<{codec.PREFIX_BYTES}s{HOTTEST_AT - codec.PREFIX_BYTES}xf").unpack_from
+
+Record = tuple[bytes | None, bytes | None, int]  # key, value, append time
 
 
 class PartitionScanner:
@@ -37,7 +41,7 @@ class PartitionScanner:
         self.roster = Roster(settings.rules.silence)
         self.warming_up = False  # reading heartbeats that a predecessor has dealt with
         self._readings = settings.readings
-        self._overheat_celsius = settings.readings.overheat_celsius
+        self._overheat_celsius = float(settings.readings.overheat_celsius)  # two floats compare soonest
         self._inventory = inventory
         self._owns = owns
         self._folder = Folder(settings.rules)
@@ -83,31 +87,36 @@ class PartitionScanner:
         return True
 
     def on_heartbeat_record(self, key: bytes | None, value: bytes | None, append_ms: int) -> None:
-        """The hot path. Raises BadInput for a record that cannot be used."""
-        roster = self.roster
-        step_ms = append_ms - roster.append_ms
-        if 0 <= step_ms <= MAX_CLOCK_STEP_MS:
-            roster.clock_ms += step_ms
-            roster.append_ms = append_ms
-        else:
-            roster.advance(append_ms)
-        if roster.clock_ms >= roster.sweep_at_ms:
-            self._sweep()
-        watched = roster.hosts.get(key)  # type: ignore[arg-type]
-        if watched is not None and watched.presence == "alive":
-            # Even a heartbeat that cannot be read shows that its host is up.
-            watched.heard_clock_ms = roster.clock_ms
-            watched.heard_ms = append_ms
-            summary = watched.summary
-            if (
-                summary is not None
-                and value is not None
-                and value.startswith(summary, SUMMARY_AT)
-                and value.startswith(self._prefix)
-                and not _read_hottest(value, HOTTEST_AT)[0] >= self._overheat_celsius
-            ):
-                return
-        self._read_whole(key, value)
+        """Raises BadInput for a record that cannot be used."""
+        for _, error in self.on_heartbeat_records(((key, value, append_ms),)):
+            raise error
+
+    def on_heartbeat_records(self, records: Iterable[Record]) -> list[tuple[int, BadInput]]:
+        """The hot path. Returns the index of each record that cannot be used, and why."""
+        roster, prefix, overheat_celsius = self.roster, self._prefix, self._overheat_celsius
+        hosts, unusable = roster.hosts, []
+        now_ms = clock_ms = -1
+        for index, (key, value, append_ms) in enumerate(records):
+            if append_ms != now_ms:  # the records of one producer's batch share a time
+                roster.advance(append_ms)
+                if roster.clock_ms >= roster.sweep_at_ms:
+                    self._sweep()
+                now_ms, clock_ms = append_ms, roster.clock_ms
+            watched = hosts.get(key)  # type: ignore[arg-type]
+            if watched is not None and watched.presence == "alive":
+                # Even a heartbeat that cannot be read shows that its host is up.
+                watched.heard_clock_ms = clock_ms
+                watched.heard_ms = now_ms
+                summary = watched.summary
+                if summary is not None and value is not None and value.startswith(summary, SUMMARY_AT):
+                    written_as, hottest_celsius = _read_start(value)
+                    if written_as == prefix and not hottest_celsius >= overheat_celsius:
+                        continue
+            try:
+                self._read_whole(key, value)
+            except BadInput as error:
+                unusable.append((index, error))
+        return unusable
 
     def _read_whole(self, key: bytes | None, value: bytes | None) -> None:
         if value and value.startswith(codec.MARKER):

@@ -250,3 +250,23 @@ def test_a_retired_host_is_not_heard_until_its_hardware_is_new(p):
     p.beat(100, hardware_id="new")
     assert p.said == []
     assert [record.replaced_ms for record in p.reported] == [0, START_MS + 100_000]
+
+
+def test_a_batch_goes_on_past_unusable_records_and_says_which_they_were(p):
+    good, hot = (codec.encode(heartbeat_from({"host": "h0", "gpu": [{"temp": c}] * 8})) for c in (60, 95))
+    other_schema = good[:2] + bytes(8) + good[10:]
+    values = [good, b"{", good, None, other_schema, hot]
+    unusable = p.scanner.on_heartbeat_records([(b"h0", value, START_MS + 1000) for value in values])
+    p.collect()
+    assert [index for index, _ in unusable] == [1, 3, 4]
+    assert p.said == [(1, "h0", "thermal")]
+
+
+def test_silence_that_begins_and_ends_inside_one_batch_is_noticed(p):
+    p.beat(0)
+    p.run(0, 40)
+    p.beat(40)
+    batched = Partition()
+    assert batched.scanner.on_heartbeat_records(p.log) == []
+    batched.collect()
+    assert batched.said == p.said == [(30, "h0", "silent"), (40, "h0", "heard")]
