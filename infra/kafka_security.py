@@ -200,7 +200,8 @@ def _login_problem(address: str, kafka: Kafka) -> str | None:
     if not _uses_sasl(kafka):
         return None
     errors: list[KafkaError] = []
-    config = librdkafka_config(kafka) | {"bootstrap.servers": address, "log_level": 0, "error_cb": errors.append}
+    config = librdkafka_config(kafka)
+    config.update({"bootstrap.servers": address, "log_level": 0, "error_cb": errors.append})
     client, deadline = AdminClient(config), time.monotonic() + _PROBE_SECONDS
     while time.monotonic() < deadline:
         client.poll(0.05)

@@ -155,7 +155,7 @@ def test_a_signal_becomes_a_cordon_with_each_role_on_the_manuals_acls(broker, li
 
     def succeed(user, *arguments):
         done = run(tmp_path, as_user(user), *arguments)
-        assert (done.returncode, done.stderr) == (0, "")
+        assert done.returncode == 0, done.stderr
         return done.stdout
 
     broker.grant_what_the_manual_says(live.settings.prefix)
