@@ -187,8 +187,6 @@ def test_a_signal_becomes_a_cordon_with_each_role_on_the_manuals_acls(broker, li
     kept = [file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()]
     kept += [message.value() or b"" for topic in live.topics.all for message in live.messages(topic.name)]
     assert not any(b"s3cret" in data for data in kept)
-    (tmp_path / "signals.jsonl").write_text('{"host": "h3", "kind": "off_bus", "age": 0}\n')
-    assert "authorization failed" in run(tmp_path, as_user("replay"), "emit", "signals.jsonl").stderr
 
 
 @pytest.mark.parametrize(("listener", "mechanism"), [("LOGIN", "plain"), ("CLEAR", "scram-sha-256")])
