@@ -7,7 +7,18 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from fleethealth.commands import host, offline, operator, queries, reports, schedulers, servers, tokens
+from fleethealth.commands import (
+    host,
+    offline,
+    operator,
+    queries,
+    reports,
+    rollouts,
+    schedulers,
+    scores,
+    servers,
+    tokens,
+)
 from fleethealth.schemas.errors import BadInput, Unavailable
 
 
@@ -15,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="fleethealth", description="Keeps a fleet of GPU hosts healthy.")
     parser.add_argument("--version", action="version", version=f"fleethealth {version('fleethealth')}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (servers, host, offline, reports, queries, operator, schedulers, tokens):
+    for module in (servers, host, offline, reports, queries, scores, operator, rollouts, schedulers, tokens):
         module.register(commands)
     options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):

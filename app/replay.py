@@ -1,9 +1,11 @@
 """The scanner, the rules and the lifecycle in virtual time, with no broker."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 import msgspec
+from msgspec.structs import replace
 
 from fleethealth.consumers.actuators.dispatch import Dispatcher
 from fleethealth.consumers.actuators.simulated import SimulatedActuator
@@ -11,11 +13,13 @@ from fleethealth.consumers.lifecycle.lifecycle import Lifecycle
 from fleethealth.schemas.control import Command, Event
 from fleethealth.schemas.faults import Faults, FaultsRecord, Progress, RuleChange, Scanned
 from fleethealth.schemas.inventory import Inventory, InventoryRecord
-from fleethealth.schemas.reports import Signal
-from fleethealth.schemas.settings import Settings, ms
+from fleethealth.schemas.reports import Heartbeat, Signal
+from fleethealth.schemas.rollouts import RolloutCommand
+from fleethealth.schemas.settings import Rules, Settings, ms
 from fleethealth.schemas.verdicts import Finding
 from fleethealth.streams.rules.triage import Triage
 from fleethealth.streams.scan.partition import PartitionScanner
+from fleethealth.streams.scan.sampling import Sampler, Samples
 
 
 class VirtualPipeline:
@@ -37,14 +41,14 @@ class VirtualPipeline:
         while (due_ms := self._next_due_ms()) is not None and (end_ms is None or due_ms < end_ms):
             yield from self.step(due_ms)
 
-    def step(self, at_ms: int, inputs: Iterable[Signal | Command | Finding] = ()) -> list[Event]:
+    def step(self, at_ms: int, inputs: Iterable[Signal | Command | RolloutCommand | Finding] = ()) -> list[Event]:
         """One instant. Inputs that share it are all known before anything is decided."""
         self.now_ms = now_ms = max(self.now_ms, at_ms)
         self.lifecycle.advance(now_ms)
         for outcome in self._actuator.poll(now_ms):
             self.lifecycle.on_report(outcome)
         for item in inputs:
-            if isinstance(item, Command):
+            if isinstance(item, Command | RolloutCommand):
                 self.lifecycle.on_command(item, now_ms)
             elif isinstance(item, Signal):
                 self._scanner.on_signal(item, now_ms)
@@ -83,3 +87,16 @@ def replay(signals: Iterable[Signal], hosts: Iterable[InventoryRecord], settings
         yield from pipeline.run_until(at_ms)
         yield from pipeline.step(at_ms, together)
     yield from pipeline.run_until()
+
+
+def sampled(heartbeats: Iterable[tuple[int, Heartbeat]], rules: Rules) -> Iterator[Signal]:
+    """What a scanner's samples of these heartbeats would say. Each comes with its time, and each host's in order."""
+    sampler = Sampler(rules)
+    memories: defaultdict[str, Samples] = defaultdict(Samples)
+    due_ms: dict[str, int] = {}
+    for at_ms, heartbeat in heartbeats:
+        if sampler.period_ms is not None and at_ms >= due_ms.get(host := heartbeat.host, 0):
+            due_ms[host] = at_ms + sampler.period_ms
+            yield from (
+                replace(signal, ts=at_ms / 1000) for signal in sampler.sample(host, memories[host], heartbeat, at_ms)
+            )

@@ -88,6 +88,8 @@ def describe(event: Event) -> tuple[str, str, str] | None:
             if blame.shadow:
                 return "shadow verdict", f"{blame.rule} would blame this {what}: {reason}", _DIM
             spared = ". No host is touched" if blame.effect in ("none", "incident", "outage") else ""
+            if blame.effect == "when_idle":
+                return "warned of", f"{blame.rule} rule: {reason}. It is repaired when next idle", _CYAN
             return f"{what} blamed", f"{blame.rule} rule: {reason}{spared}", _CYAN
         case "withdrawal" if blame:
             return "blame withdrawn", f"{blame.rule} rule: {reason}", _GREEN
@@ -103,6 +105,8 @@ def describe(event: Event) -> tuple[str, str, str] | None:
             return "ticket", "it keeps its budget slot until a person releases or retires it", _RED
         case "command":
             return f"{event.action}{' refused' if event.refused else ''}", f"{event.actor}: {reason}", _CYAN
+        case "rollout":
+            return f"rollout {event.action}", reason, _CYAN
         case "assignment":
             return "not assigned" if event.refused else f"epoch {event.job_epoch}", reason, _CYAN
         case "leader":
@@ -113,7 +117,7 @@ def describe(event: Event) -> tuple[str, str, str] | None:
 def _why_it_moved(event: Event) -> str:
     if event.actor != "fleethealth":
         return f"{event.actor}: {event.reason}"
-    if event.to_state == "remediating":
+    if event.to_state == "remediating" and event.action != "update":
         return f"{event.reason}; trying {event.action}"
     if event.to_state == "validating":
         return f"{event.reason}; a burn-in follows"

@@ -2,24 +2,30 @@
 
 import heapq
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
 import msgspec
 from confluent_kafka import Message
+from msgspec.structs import replace
 
 from fleethealth.infra import kafka
 from fleethealth.infra.admin import Admin
 from fleethealth.infra.inventory_topic import read_inventory_topic
-from fleethealth.replay import VirtualPipeline
+from fleethealth.replay import VirtualPipeline, sampled
 from fleethealth.schemas import codec
 from fleethealth.schemas.control import Event
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import FAULTS_RECORDS, Fault, Faults, FaultsRecord, Progress, RuleChange
 from fleethealth.schemas.inventory import Inventory
-from fleethealth.schemas.settings import Settings
+from fleethealth.schemas.reports import Heartbeat
+from fleethealth.schemas.settings import Settings, ms
 from fleethealth.schemas.verdicts import Finding
 from fleethealth.streams.rules.triage import Triage
+from fleethealth.streams.scan.output import fault_from
+from fleethealth.streams.scan.partition import read_heartbeat
 
 _FINDINGS = ("verdict", "withdrawal")
 _COMMIT_SLACK_MS = 300_000  # a verdict's event is committed after the fault that gave it
@@ -78,6 +84,8 @@ class Recording:
         """Verdicts are always worked out anew. With `what_if` they follow this recording's own settings and repairs are
         simulated; otherwise they follow the settings of the time, and the other events are those that happened."""
         findings = self._findings(Span(max(span.from_ms - warm_up_ms, 0), span.to_ms), what_if)
+        if what_if and self._settings.rules.thresholds:
+            findings = sorted([*findings, *self._threshold_findings(span)], key=lambda finding: finding.origin.at_ms)
         replayed = [
             event for event in self._lifecycle(findings, span.to_ms) if span.from_ms <= event.at_ms <= span.to_ms
         ]
@@ -88,13 +96,14 @@ class Recording:
             replayed = list(heapq.merge(verdicts, happened, key=lambda event: event.at_ms))
         replayed, live = ([e for e in events if narrowing.keeps(e, self.inventory)] for events in (replayed, live))
         # A verdict is compared by its id, and those at the span's edges by whether the other side has them at all.
-        all_replayed: set[object] = {(finding.blame.id, finding.blame.shadow) for finding in findings}
-        all_replayed.update(map(_identity, replayed))
-        all_live = set(map(_identity, live))
+        identity = partial(_identity, what_if)
+        all_replayed: set[object] = {(finding.blame.id, what_if and finding.blame.shadow) for finding in findings}
+        all_replayed.update(map(identity, replayed))
+        all_live = set(map(identity, live))
         return Replayed(
             replayed,
-            [e for e in live if e.at_ms <= span.to_ms and _identity(e) and _identity(e) not in all_replayed],
-            [e for e in replayed if _identity(e) and _identity(e) not in all_live],
+            [e for e in live if e.at_ms <= span.to_ms and identity(e) and identity(e) not in all_replayed],
+            [e for e in replayed if identity(e) and identity(e) not in all_live],
         )
 
     def _findings(self, span: Span, what_if: bool) -> list[Finding]:
@@ -111,12 +120,30 @@ class Recording:
             if (message.value() or b"").startswith(tick) and engine.next_due_ms() is None:
                 continue
             record = _usable(message)
+            if what_if and isinstance(record, Faults):  # thresholds are worked out again from the heartbeats
+                record = replace(record, faults=tuple(fault for fault in record.faults if fault.kind != "threshold"))
             try:
                 if record is not None and not (what_if and isinstance(record, RuleChange)):
                     findings += engine.apply(record, offset, kafka.append_ms(message)).findings
             except BadInput:
                 continue  # the live worker made a dead letter of it
         return sorted(findings, key=lambda finding: finding.origin.at_ms)
+
+    def _threshold_findings(self, span: Span) -> Iterator[Finding]:
+        """As far back as heartbeats are kept."""
+        rules, engine = self._settings.rules, Triage(partition=-1)
+        engine.apply(RuleChange(msgspec.json.encode(rules).decode()), 0, 0)
+        signals = (signal for signal in sampled(self._heartbeats(span), rules) if signal.kind == "threshold")
+        for offset, signal in enumerate(sorted(signals, key=lambda signal: signal.ts or 0), 1):
+            at_ms = ms(signal.ts or 0)
+            fault = fault_from(signal, at_ms, at_ms, (), self.inventory)
+            yield from engine.apply(Faults(self.inventory.cluster(signal.host), (fault,)), offset, at_ms).findings
+
+    def _heartbeats(self, span: Span) -> Iterator[tuple[int, Heartbeat]]:
+        for message in self._read(self._admin.topics.heartbeats, span):
+            with suppress(BadInput):  # the live scanner made a dead letter of it
+                if heartbeat := read_heartbeat(message.key(), message.value()):
+                    yield kafka.append_ms(message), replace(heartbeat, host=self.inventory.admit(heartbeat.host))
 
     def _lifecycle(self, findings: list[Finding], end_ms: int) -> Iterator[Event]:
         pipeline = VirtualPipeline(self._settings, [*self.inventory.listed.values(), *self.inventory.reported.values()])
@@ -153,9 +180,10 @@ def _usable(message: Message) -> FaultsRecord | None:
         return None
 
 
-def _identity(event: Event) -> object:
+def _identity(what_if: bool, event: Event) -> object:
+    """Only the controller knows of a demotion, so under the settings of the time being in shadow is no difference."""
     if event.type == "verdict" and event.blame:
-        return event.blame.id, event.blame.shadow
+        return event.blame.id, what_if and event.blame.shadow
     return (
         event.type == "transition" and event.to_state == "draining" and event.actor == "fleethealth" and event.subject
     )

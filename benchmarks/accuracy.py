@@ -140,9 +140,7 @@ def main() -> int:
     for cause in RATES:
         recur(cause, strike=False)
     # Half a day more, in which nothing new goes wrong, lets the last faults be caught.
-    while (due_ms := system.next_deadline_ms()) is not None and due_ms < end_ms + DAY_MS // 2:
-        agenda.run_until(due_ms)
-        system.catch_up()
+    system.run_until(end_ms + DAY_MS // 2)
 
     signal_count = sum(map(len, system.log.signals))
     print(f"Simulated data: {options.hosts:,} hosts, {options.days:g} days, {signal_count:,} signals\n")

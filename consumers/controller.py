@@ -13,6 +13,7 @@ from typing import TypeVar
 from confluent_kafka import Consumer, Message, TopicPartition
 from msgspec.structs import replace
 
+from fleethealth.consumers.activity import ActivityFeed
 from fleethealth.consumers.actuators.dispatch import Dispatcher
 from fleethealth.consumers.actuators.outside import Outside
 from fleethealth.consumers.actuators.site import Site
@@ -29,6 +30,7 @@ from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import Note
 from fleethealth.schemas.inventory import Inventory, key_of
 from fleethealth.schemas.reports import Tick
+from fleethealth.schemas.rollouts import RolloutCommand
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.topics import Topics
 from fleethealth.schemas.verdicts import FINDINGS, Finding
@@ -36,7 +38,7 @@ from fleethealth.schemas.verdicts import FINDINGS, Finding
 log = logging.getLogger(__name__)
 
 R = TypeVar("R")
-Input = Finding | Command | Assignment | OrderResult | Tick
+Input = Finding | Command | RolloutCommand | Assignment | OrderResult | Tick
 
 _FRESH_TICK_SECONDS = 2
 
@@ -88,8 +90,10 @@ class Leader:
             state.incidents,
             notices=state.notices,
             jobs=state.jobs,
+            rollouts=state.rollouts,
             live=True,
         )
+        self._activity = ActivityFeed(settings, is_needed=any(host.planned for host in state.hosts))
         self._epoch = self._lifecycle.fleet.epoch
         self._offsets = {topics.verdicts: checkpoint.verdicts_offset, topics.commands: checkpoint.commands_offset}
         self._inputs = kafka.Reader(settings, [TopicPartition(topic, 0, at) for topic, at in self._offsets.items()])
@@ -145,7 +149,9 @@ class Leader:
         for message in self._inputs.poll(0.05, most=5000):
             topic = message.topic() or ""
             try:
-                expected = FINDINGS if topic == self._topics.verdicts else (Command, Assignment, OrderResult)
+                expected = (
+                    FINDINGS if topic == self._topics.verdicts else (Command, RolloutCommand, Assignment, OrderResult)
+                )
                 record: Input = codec.decode(message.value(), Tick, *expected)
             except BadInput as error:
                 self._backlog.append((message, error))
@@ -170,7 +176,7 @@ class Leader:
             lifecycle.fleet.tell("leader", "controller", f"{self._name} in epoch {self._epoch}")
         for listing in inventory_records(self._inventory_feed.poll(most=20_000)):
             lifecycle.on_inventory(listing)
-        for report in self._outside.poll(lifecycle.fleet.now_ms):
+        for report in (*self._activity.poll(), *self._outside.poll(lifecycle.fleet.now_ms)):
             lifecycle.on_report(report)
         for message, record in _in_time_order(backlog):
             place = kafka.place_of(message)
@@ -181,7 +187,7 @@ class Leader:
                     place[0],
                     kafka.dead_letter(place, message.key(), message.value(), record),
                 )
-            elif isinstance(record, Command):
+            elif isinstance(record, Command | RolloutCommand):
                 lifecycle.on_command(record, kafka.append_ms(message))
             elif isinstance(record, Assignment):
                 lifecycle.on_assignment(record, kafka.append_ms(message))
@@ -203,6 +209,7 @@ class Leader:
             *((topics.checkpoints, f"incident/{key}", incident) for key, incident in changes.incidents.items()),
             *((topics.checkpoints, f"notice/{key}", notice) for key, notice in changes.notices.items()),
             *((topics.checkpoints, f"job/{job}", epochs) for job, epochs in changes.jobs.items()),
+            *((topics.checkpoints, f"rollout/{name}", rollout) for name, rollout in changes.rollouts.items()),
             *((topics.checkpoints, key, note) for key, note in notes.items()),
             *((topics.checkpoints, key, None) for key in delivered),
             (topics.checkpoints, f"epoch/{self._epoch}", replace(self._lifecycle.checkpoint(), **offsets)),

@@ -13,6 +13,7 @@ from fleethealth.schemas import codec
 from fleethealth.schemas.control import KEPT_RECORDS, Checkpoint, HostState, Incident, JobEpoch, Notice
 from fleethealth.schemas.errors import BadInput, Unavailable
 from fleethealth.schemas.faults import GroupResumed, HostNote, Note
+from fleethealth.schemas.rollouts import Rollout
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.topics import Topics
 
@@ -35,6 +36,7 @@ class Committed:
     incidents: list[Incident] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     jobs: list[JobEpoch] = field(default_factory=list)
+    rollouts: list[Rollout] = field(default_factory=list)
     notes: dict[str, Note] = field(default_factory=dict)  # by key; perhaps not yet on `faults`
 
 
@@ -52,6 +54,8 @@ def read_committed(settings: Settings) -> Committed:
                 state.notices.append(record)
             elif isinstance(record, JobEpoch):
                 state.jobs.append(record)
+            elif isinstance(record, Rollout):
+                state.rollouts.append(record)
             elif isinstance(record, HostNote | GroupResumed):
                 state.notes[key.decode()] = record
         for key, value in kafka.latest_values(settings, topics.hosts).items():  # noqa: B007 - named in the error

@@ -7,30 +7,36 @@ from msgspec import Meta, Struct
 from fleethealth.schemas.faults import GroupKind, GroupResumed, HostNote
 from fleethealth.schemas.kinds import Kind
 from fleethealth.schemas.reports import MAX_DETAIL_CHARS, Name
+from fleethealth.schemas.rollouts import Rollout, Update
 from fleethealth.schemas.settings import Mode
 from fleethealth.schemas.verdicts import Blame, Evidence
 
 State = Literal["healthy", "suspect", "cordoned", "draining", "remediating", "validating", "quarantined", "retired"]
 Rung = Literal["reset_gpu", "reboot", "reimage"]
-Action = Literal["drain", "diagnostics", "burn_in"] | Rung
+Action = Literal["drain", "diagnostics", "update", "burn_in"] | Rung
 Via = Literal["scheduler", "agent", "redfish", "hook"]
 Urgency = Literal["wait", "checkpoint", "now"]
 Verb = Literal[
-    "cordon", "uncordon", "drain", "release", "retire", "maintenance", "burn_in", "quarantine", "pause", "resume"
-]
+    "cordon", "uncordon", "drain", "release", "retire", "maintenance", "burn_in", "quarantine", "false_alarm",
+    "confirm", "pause", "resume", "promote",
+]  # fmt: skip
 EventType = Literal[
     "verdict", "withdrawal", "transition", "blocked", "held", "order", "incident", "ticket", "page", "command",
-    "leader", "assignment",
+    "leader", "assignment", "rollout",
 ]  # fmt: skip
 
 LADDER: tuple[Rung, ...] = ("reset_gpu", "reboot", "reimage")
+PROVED_BY_HEARTBEAT = ("reboot", "reimage", "update")  # by a new boot id, or the new version
 HELD = frozenset({"suspect", "cordoned"})
 OUT_OF_SERVICE = frozenset({"draining", "remediating", "validating", "quarantined"})
 MAX_MAINTENANCE_MS = 366 * 86_400_000
 
 
 class Command(Struct, frozen=True):
-    """A person's word. The subject is a host; for `pause` and `resume` it is a group, or None for everything."""
+    """A person's word. The subject is a host; for `pause` and `resume` it is a group, or None for everything.
+
+    For `promote` it is a rule.
+    """
 
     id: Name
     verb: Verb
@@ -43,6 +49,7 @@ class Command(Struct, frozen=True):
     cluster: Name | None = None
     rung: Rung | None = None  # for a drain to start at
     repair: bool = True  # false leaves a drained host cordoned
+    rule: Name | None = None  # the only one that `false_alarm` or `confirm` is about
 
 
 class Order(Struct, frozen=True):
@@ -91,6 +98,19 @@ class Standing(Struct, frozen=True):
     expires_ms: int | None = None
 
 
+class Case(Struct, frozen=True):
+    """One rule's verdicts on a host over one spell of trouble, and how it turned out."""
+
+    rule: str
+    opened_ms: int
+    last_ms: int
+    condemns: bool  # it called for a repair, and was neither in shadow nor withdrawn
+    is_withdrawn: bool = False
+    outcome: Literal["confirmed", "false_alarm"] | None = None
+    source: Literal["recurrence", "burn_in", "fault", "operator"] | None = None
+    fault_followed: bool = False
+
+
 class HostState(Struct):
     """A host that has none is healthy, at version 0."""
 
@@ -100,6 +120,9 @@ class HostState(Struct):
     version: int = 0
     since_ms: int = 0
     standing: tuple[Standing, ...] = ()
+    planned: tuple[Standing, ...] = ()  # warnings, which stand once the host is idle
+    cases: tuple[Case, ...] = ()
+    update: Update | None = None
     scheduler_sees: Literal["up", "down"] | None = None
 
     mark: Literal["ours", "theirs", "to_lift"] | None = None  # the cordon in a real scheduler, as last seen
@@ -170,13 +193,15 @@ class Checkpoint(Struct, frozen=True):
     pauses: tuple[Pause, ...] = ()
     limit_pages_ms: dict[str, int] = {}
     modes: dict[str, Mode] = {}  # by cluster; the fleet's is under ""
+    demoted_ms: dict[str, int] = {}  # by rule
+    promoted_ms: dict[str, int] = {}
 
 
 class Notice(Struct, frozen=True):
     """A page, a ticket or a word to a job's owner, kept until its last state has been delivered."""
 
     channel: Literal["alertmanager", "page", "ticket", "owner"]
-    kind: Literal["host", "mark", "incident", "limit", "mode", "ticket", "job"]
+    kind: Literal["host", "mark", "incident", "limit", "mode", "rule", "rollout", "ticket", "job"]
     about: str  # with the kind, what it is one of
     subject: str
     cluster: str | None
@@ -230,4 +255,4 @@ class Event(Struct, frozen=True, omit_defaults=True):
 
 
 # Those of the `checkpoints` topic.
-KEPT_RECORDS: tuple[type[Struct], ...] = (Checkpoint, Incident, Notice, JobEpoch, HostNote, GroupResumed)
+KEPT_RECORDS: tuple[type[Struct], ...] = (Checkpoint, Incident, Notice, JobEpoch, Rollout, HostNote, GroupResumed)

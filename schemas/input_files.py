@@ -10,9 +10,12 @@ from msgspec.structs import replace
 from fleethealth.schemas import text_files
 from fleethealth.schemas.errors import BadInput, Problems
 from fleethealth.schemas.fields import PROFILE_FIELDS, as_names, as_text, checked, profile_from
+from fleethealth.schemas.heartbeats import heartbeat_from
 from fleethealth.schemas.inventory import ListedHost
-from fleethealth.schemas.reports import Profile, Signal
+from fleethealth.schemas.reports import Heartbeat, Profile, Signal
+from fleethealth.schemas.settings import ms
 from fleethealth.schemas.signals import signal_field, signal_from
+from fleethealth.schemas.times import parse_seconds
 
 _INVENTORY_FIELDS = ("host", "bmc", "aliases", *PROFILE_FIELDS)
 _INVENTORY_ALIASES = {
@@ -114,3 +117,22 @@ def read_signals(path: Path, *, need_ts: bool = True) -> list[Signal]:
             problems.add(place, error)
     problems.raise_any()
     return signals
+
+
+def read_heartbeats(path: Path) -> list[tuple[int, Heartbeat]]:
+    """Each with its time, oldest first."""
+    problems, heartbeats = Problems(str(path)), []
+    for place, row in text_files.json_rows(text_files.read_text(path), "heartbeats", problems):
+        try:
+            fields = text_files.renamed(row, signal_field)
+            if "ts" not in fields:
+                raise BadInput("ts: missing")
+            if isinstance(gpus := fields.get("gpu"), list):
+                fields["gpu"] = [
+                    text_files.renamed(g, text_files.field_name) if isinstance(g, dict) else g for g in gpus
+                ]
+            heartbeats.append((ms(parse_seconds(fields["ts"])), heartbeat_from(fields)))
+        except BadInput as error:
+            problems.add(place, error)
+    problems.raise_any()
+    return sorted(heartbeats, key=lambda pair: pair[0])

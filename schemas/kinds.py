@@ -6,11 +6,11 @@ Kind = Literal[
     "memory_ecc", "off_bus", "gpu_hardware",
     "nvlink", "thermal", "disk", "host_memory", "degraded",
     "network", "app_fault", "link_flap",
-    "silent", "dead", "heard",
+    "silent", "dead", "heard", "trend", "threshold",
     "notice",
 ]  # fmt: skip
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 HARD = frozenset({"memory_ecc", "off_bus", "gpu_hardware"})  # no program can cause one
 SOFT = frozenset({"nvlink", "thermal", "disk", "host_memory", "degraded"})  # needs confirmation
-FROM_SCANNER = frozenset({"silent", "dead", "heard"})
+FROM_SCANNER = frozenset({"silent", "dead", "heard", "trend", "threshold"})

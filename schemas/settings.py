@@ -1,5 +1,6 @@
 """Every setting and its default. `docs/settings.md` explains them."""
 
+import math
 import re
 from fractions import Fraction
 from functools import lru_cache
@@ -8,6 +9,7 @@ from typing import Annotated, Literal, get_args
 from msgspec import Meta, Struct
 
 from fleethealth.schemas.errors import suggestion
+from fleethealth.schemas.heartbeat_values import COUNTERS, GAUGES
 from fleethealth.schemas.kinds import FROM_SCANNER, Kind
 
 Mode = Literal["observe", "cordon", "repair", "simulate"]
@@ -19,7 +21,9 @@ Url = Annotated[str, Meta(pattern=r"\A(https?://\S+)?\Z")]
 Argv = tuple[str, ...]
 AgentOrder = Literal["diagnostics", "reset_gpu", "reboot", "burn_in"]
 BurnInTest = Literal["command", "dcgmi", "gpu-burn", "nccl-tests", "known-answer"]
-HookName = Literal["cordon", "uncordon", "drain", "reset_gpu", "reboot", "reimage", "burn_in", "page", "ticket"]
+HookName = Literal[
+    "cordon", "uncordon", "drain", "reset_gpu", "reboot", "reimage", "burn_in", "update", "page", "ticket"
+]
 Limit = int | str | tuple[int | str, ...]
 
 _PERCENTAGE = re.compile(r"\s*(\d{1,3}(?:\.\d{1,6})?)\s*%\s*")
@@ -109,6 +113,48 @@ class CorrelatedRule(Rule, frozen=True):
     ongoing_seconds: Seconds = 90
 
 
+class WarningRule(Rule, frozen=True):
+    mode: Literal["on", "shadow", "off"] = "shadow"
+
+
+class RisingErrorsRule(WarningRule, frozen=True):
+    ecc_corrected: AtLeastOne = 10
+    remapped_rows: AtLeastOne = 1
+    nvlink_errors: AtLeastOne = 100
+    samples: AtLeastOne = 3
+    window_seconds: Period = 86_400
+
+
+class HotGpuRule(WarningRule, frozen=True):
+    celsius: Annotated[float, Meta(gt=0, le=100)] = 8
+    baseline_samples: AtLeastOne = 6
+    samples: AtLeastOne = 3
+    window_seconds: Period = 86_400
+
+
+class RepeatJobsRule(WarningRule, frozen=True):
+    jobs: AtLeastOne = 3
+    window_seconds: Period = 7 * 86_400
+    decide_seconds: Seconds = 5
+
+
+class Threshold(WarningRule, frozen=True):
+    """An operator's own rule on one of a GPU's values."""
+
+    value: str = ""
+    above: float | None = None
+    below: float | None = None
+    for_seconds: Seconds = 300
+    effect: Literal["when_idle", "suspect", "repair"] = "when_idle"
+
+    def __post_init__(self) -> None:
+        if self.value not in GAUGES + COUNTERS:
+            raise ValueError(f"value: {self.value!r} is not a GPU's value; {suggestion(self.value, GAUGES + COUNTERS)}")
+        limits = [limit for limit in (self.above, self.below) if limit is not None]
+        if len(limits) != 1 or not math.isfinite(limits[0]):
+            raise ValueError("give a number for either `above` or `below`")
+
+
 class Rules(Struct, frozen=True):
     fold_seconds: Seconds = 5
     late_seconds: Period = 900
@@ -122,6 +168,37 @@ class Rules(Struct, frozen=True):
     outage: OutageRule = OutageRule()
     silence: SilenceRule = SilenceRule()
     correlated: CorrelatedRule = CorrelatedRule()
+    trend_sample_seconds: Period = 3600
+    rising_errors: RisingErrorsRule = RisingErrorsRule()
+    hot_gpu: HotGpuRule = HotGpuRule()
+    repeat_jobs: RepeatJobsRule = RepeatJobsRule()
+    threshold_sample_seconds: Period = 60
+    thresholds: dict[str, Threshold] = {}
+
+    def __post_init__(self) -> None:
+        for name in self.thresholds:
+            if hasattr(self, name) or name in ("rollout", "new_hardware") or not re.fullmatch(r"[\w-]{1,60}", name):
+                raise ValueError(f"thresholds: {name!r} is taken, or is not up to 60 letters, digits, _ and -")
+
+    def by_name(self) -> dict[str, Rule]:
+        fields = {name: getattr(self, name) for name in self.__struct_fields__}
+        return {name: rule for name, rule in fields.items() if isinstance(rule, Rule)} | self.thresholds
+
+
+class Scorecards(Struct, frozen=True):
+    precision_floor: Share = 0.5
+    judged_cases: AtLeastOne = 20
+    window_seconds: Period = 30 * 86_400
+    never_demoted: tuple[str, ...] = ("hardware",)
+    burn_in_first: bool = False
+
+
+class Rollouts(Struct, frozen=True):
+    canaries: AtLeastOne = 2
+    growth: Annotated[float, Meta(ge=1, le=1000)] = 4
+    soak_seconds: Seconds = 600
+    budget_share: Annotated[float, Meta(gt=0, le=1)] = 0.5
+    tolerated_failures: Share = 0.02
 
 
 class Readings(Struct, frozen=True):
@@ -324,6 +401,8 @@ class Settings(Struct, frozen=True):
     budget: Budget = Budget()
     repair: Repair = Repair()
     simulation: Simulation = Simulation()
+    scorecards: Scorecards = Scorecards()
+    rollouts: Rollouts = Rollouts()
     scheduler: Scheduler = Scheduler()
     redfish: Redfish = Redfish()
     hooks: dict[str, Hook] = {}
@@ -335,6 +414,10 @@ class Settings(Struct, frozen=True):
     def __post_init__(self) -> None:
         for name in self.hooks.keys() - get_args(HookName):
             raise ValueError(f"unknown hook {name!r}; {suggestion(name, get_args(HookName))}")
+        for name in set(self.scorecards.never_demoted) - self.rules.by_name().keys():
+            raise ValueError(
+                f"scorecards.never_demoted: unknown rule {name!r}; {suggestion(name, self.rules.by_name())}"
+            )
 
     def scheduler_of(self, cluster: str) -> Scheduler:
         own = self.clusters.get(cluster)

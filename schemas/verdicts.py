@@ -8,7 +8,7 @@ from fleethealth.schemas.faults import GroupKind, TimeMs
 from fleethealth.schemas.kinds import Kind
 
 Blames = Literal["machine", "job", "link", "group"]
-Effect = Literal["repair", "suspect", "incident", "outage", "pause", "none"]
+Effect = Literal["repair", "suspect", "when_idle", "incident", "outage", "pause", "none"]
 
 
 class Origin(Struct, frozen=True):

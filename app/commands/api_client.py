@@ -1,6 +1,7 @@
 """How the operator's verbs reach the API."""
 
 import argparse
+import getpass
 from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import urlencode
@@ -20,6 +21,14 @@ def api_command(
     parser.add_argument("--token-file", metavar="FILE")
     parser.add_argument("--json", action="store_true")
     return parser
+
+
+def who_and_why(options: Options) -> dict[str, str]:
+    try:
+        actor = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        actor = "operator"
+    return {"actor": actor, "reason": options.reason.encode(errors="replace").decode()}
 
 
 class Api:

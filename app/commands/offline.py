@@ -32,6 +32,7 @@ def register(commands: Commands) -> None:
         "files", type=Path, nargs="*", metavar="FILE", help="signals as JSON Lines or CSV, or kernel logs"
     )
     parser.add_argument("--inventory", type=Path, metavar="FILE", help="hosts, as CSV, JSON or TOML; for files")
+    parser.add_argument("--heartbeats", type=Path, metavar="FILE", help="as JSON Lines, for warnings and thresholds")
     _add_span_options(parser, required=False)
     parser.add_argument("--warm-up", default="1d", metavar="SPAN", help="how much before --from to read (default 1d)")
     parser.add_argument("--json", action="store_true", help="one event a line")
@@ -92,10 +93,11 @@ def _simulated(settings: Settings) -> Settings:
 
 
 def _replay(options: Options) -> None:
-    if bool(options.files) == (options.start is not None):
+    has_files = bool(options.files or options.heartbeats)
+    if has_files == (options.start is not None):
         raise BadInput("give either files to replay, or --from for the topics")
     settings = _simulated(settings_from(options, mode="simulate"))
-    (_replay_files if options.files else _replay_topics)(options, settings)
+    (_replay_files if has_files else _replay_topics)(options, settings)
 
 
 def _read(path: Path, settings: Settings) -> list[Signal]:
@@ -110,11 +112,13 @@ def _read(path: Path, settings: Settings) -> list[Signal]:
 
 
 def _replay_files(options: Options, settings: Settings) -> None:
-    from fleethealth.replay import replay
-    from fleethealth.schemas.input_files import read_inventory
+    from fleethealth.replay import replay, sampled
+    from fleethealth.schemas.input_files import read_heartbeats, read_inventory
 
     hosts = read_inventory(options.inventory) if options.inventory else []
     signals = [signal for path in options.files for signal in _read(path, settings)]
+    if options.heartbeats:
+        signals += sampled(read_heartbeats(options.heartbeats), settings.rules)
     inventory = Inventory(hosts)
     names = dict.fromkeys(map(inventory.admit, dict.fromkeys(signal.host for signal in signals)))
     if hosts and (unlisted := [name for name in names if name not in inventory]):

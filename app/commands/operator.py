@@ -1,11 +1,10 @@
 """The operator's verbs that change something."""
 
-import getpass
 import sys
 from functools import partial
 from typing import get_args
 
-from fleethealth.commands.api_client import Api, api_command
+from fleethealth.commands.api_client import Api, api_command, who_and_why
 from fleethealth.commands.options import Commands, Options, print_json
 from fleethealth.schemas.control import LADDER, Verb
 from fleethealth.schemas.faults import GroupKind
@@ -22,10 +21,13 @@ _HOST_VERBS: dict[Verb, str] = {
     "release": "send quarantined or retired hosts to a burn-in",
     "retire": "take hosts out of the fleet",
     "maintenance": "hold hosts for a time: no actions, no pages, no counting toward outages",
+    "false_alarm": "record that hosts were blamed wrongly; `uncordon` returns them",
+    "confirm": "record that hosts were blamed rightly",
 }
 _GROUP_VERBS: dict[Verb, str] = {
     "pause": "stop automation, for a group or for everything",
     "resume": "lift a pause, yours or the `correlated` rule's",
+    "promote": "put a rule that was demoted to shadow back to work",
 }
 _SUBJECTS_AT_ONCE = 1000
 
@@ -33,11 +35,18 @@ _SUBJECTS_AT_ONCE = 1000
 def register(commands: Commands) -> None:
     for verb, summary in (_HOST_VERBS | _GROUP_VERBS).items():
         parser = api_command(commands, verb.replace("_", "-"), partial(_give, verb), summary)
-        parser.set_defaults(expected_version=None, duration=None, kind=None, cluster=None, rung=None, no_repair=False)
-        parser.add_argument("--reason", required=True)
+        parser.set_defaults(
+            expected_version=None, duration=None, kind=None, cluster=None, rung=None, rule=None, no_repair=False
+        )
+        is_a_judgement = verb in ("false_alarm", "confirm")
+        parser.add_argument("--reason", required=not is_a_judgement, default="no reason was given")
+        if is_a_judgement:
+            parser.add_argument("--rule", help="default: every rule that blamed it in its latest trouble")
         if verb in _HOST_VERBS:
             parser.add_argument("subjects", nargs="+", metavar="HOST", help="a name, or a range such as gpu-[001-064]")
             parser.add_argument("--expected-version", type=int, metavar="N", help="fail if the host has moved on")
+        elif verb == "promote":
+            parser.add_argument("subjects", nargs="+", metavar="RULE")
         else:
             parser.add_argument("subjects", nargs="*", metavar="GROUP", help="default: all automation")
             parser.add_argument("--kind", choices=get_args(GroupKind), help="if groups of several kinds have that name")
@@ -50,22 +59,15 @@ def register(commands: Commands) -> None:
             how.add_argument("--no-repair", action="store_true", help="leave it empty and cordoned")
 
 
-def _actor() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "operator"
-
-
 def _give(verb: Verb, options: Options) -> int:
     subjects = [name for text in options.subjects for name in (expand(text) if verb in _HOST_VERBS else [text])]
     body = {
         "verb": verb,
-        "actor": _actor(),
-        "reason": options.reason.encode(errors="replace").decode(),
+        **who_and_why(options),
         "expected_version": options.expected_version,
         "seconds": None if options.duration is None else parse_duration(options.duration),
         "rung": options.rung,
+        "rule": options.rule,
         "repair": not options.no_repair,
         "group_kind": options.kind,
         "cluster": options.cluster,

@@ -4,7 +4,7 @@ import argparse
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,6 +14,7 @@ import orjson
 from fleethealth.schemas.errors import Unavailable
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.settings_file import VARIABLE_PREFIX, load_settings
+from fleethealth.schemas.wording import printable
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Options = argparse.Namespace
@@ -64,3 +65,10 @@ def require_server_extra() -> None:
 
 def print_json(value: object) -> None:
     sys.stdout.buffer.write(orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE))  # UTF-8 whatever the locale
+
+
+def print_table(rows: Sequence[dict[str, Any]], *columns: str, indent: str = "") -> None:
+    cells = [[name.upper() for name in columns], *([printable(str(row[name])) for name in columns] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for line in cells:
+        print(indent + "  ".join(map(str.ljust, line, widths)).rstrip())

@@ -1,11 +1,10 @@
 """The operator's verbs that only look."""
 
 import sys
-from collections.abc import Sequence
-from typing import Any, get_args
+from typing import get_args
 
 from fleethealth.commands.api_client import Api, api_command
-from fleethealth.commands.options import Commands, Options, print_json
+from fleethealth.commands.options import Commands, Options, print_json, print_table
 from fleethealth.schemas.control import State
 from fleethealth.schemas.errors import shown
 from fleethealth.schemas.event_json import from_json
@@ -43,13 +42,6 @@ def register(commands: Commands) -> None:
     api_command(commands, "doctor", _doctor, "check the set-up and say how to mend it")
 
 
-def _table(rows: Sequence[dict[str, Any]], *columns: str, indent: str = "") -> None:
-    cells = [[name.upper() for name in columns], *([printable(str(row[name])) for name in columns] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for line in cells:
-        print(indent + "  ".join(map(str.ljust, line, widths)).rstrip())
-
-
 def _hosts(options: Options) -> None:
     wanted = {name.lower() for text in options.names for name in expand(text)}
     filters = {name: getattr(options, name) for name in ("state", "cluster", "rack", "gpu_type", "free")}
@@ -59,7 +51,7 @@ def _hosts(options: Options) -> None:
         for row in rows:
             print_json(row)
     else:
-        _table(rows, "host", "cluster", "state", "version", "why")
+        print_table(rows, "host", "cluster", "state", "version", "why")
 
 
 def _history(options: Options) -> None:
@@ -102,7 +94,7 @@ def _explain(options: Options) -> None:
     print("\nFaults in the last 2 hours, by five-second window" + (":" if found["windows"] else ": none"))
     if found["windows"]:
         windows = [window | {"window": clock(ms(window["ts"]))} for window in found["windows"]]
-        _table(windows, "window", "kind", "signals", "hosts", "jobs", indent="  ")
+        print_table(windows, "window", "kind", "signals", "hosts", "jobs", indent="  ")
     if found["blocking"]:
         print("\n" + printable(f"Held up: {found['blocking']}"))
     print("\n" + printable(f"Next: {found['next']}"))
@@ -132,7 +124,7 @@ def _mode(options: Options) -> None:
             print_json(row)
         return
     if rows:
-        _table(rows, "host", "cluster", "state", "would", "why")
+        print_table(rows, "host", "cluster", "state", "would", "why")
     else:
         print("Nothing would happen to any host now.")
     place = printable(f" under [clusters.{options.cluster}]") if options.cluster else ""
@@ -148,7 +140,7 @@ def _doctor(options: Options) -> int:
             role | {"lag": f"{role['lag_seconds']:.1f} s", "partitions": role["partitions"] or ""}
             for role in found["roles"]
         ]
-        _table(roles, "role", "name", "active", "lag", "partitions")
+        print_table(roles, "role", "name", "active", "lag", "partitions")
         for each in found["problems"]:
             print(
                 "\n"

@@ -38,7 +38,8 @@ def allowance(limit: object, hosts: int) -> int:
 
 
 class Checkers:
-    def __init__(self, clusters: Mapping[str, str], limits: Mapping[str, object]) -> None:
+    def __init__(self, clusters: Mapping[str, str], limits: Mapping[str, object], *, tests_first: bool) -> None:
+        self._tests_first = tests_first
         self.states = dict.fromkeys(clusters, "healthy")
         self.cordoned_by_people: set[str] = set()
         self.hardware_verdicts_ms: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
@@ -78,7 +79,8 @@ class Checkers:
     def on_action(self, order: Order, begins: bool) -> None:
         state, action, host = self.states[order.host], order.action, order.host
         expected = {"drain": "draining", "burn_in": "validating"}.get(action, "remediating")
-        require(state == expected, f"{action} started on {host}, whose committed state is {state}")
+        is_first_test = self._tests_first and (action, state) == ("burn_in", "draining")
+        require(state == expected or is_first_test, f"{action} started on {host}, whose committed state is {state}")
         if action != "drain":
             require(order.id not in self._started, f"the order {order.id} was carried out twice")
             self._started.add(order.id)

@@ -41,7 +41,11 @@ class System:
         self.happened: Counter[str] = Counter()
         self.log = Log(self.agenda, list(hosts))
         self.world = World(self.agenda, self.chance, hosts, settings.simulation, says_liveness=not heartbeats)
-        self.checkers = Checkers({h.host: str(h.profile.cluster) for h in hosts}, asdict(settings.budget))
+        self.checkers = Checkers(
+            {h.host: str(h.profile.cluster) for h in hosts},
+            asdict(settings.budget),
+            tests_first=settings.scorecards.burn_in_first,
+        )
         self.world.on_signal, self.world.on_action = self.send, self._on_action
         self.scanners = [ScannerRole(partition, settings, self.log) for partition in range(HOST_PARTITIONS)]
         self.triage = TriageRole(self.log, self.chance)
@@ -91,6 +95,12 @@ class System:
         due_ms = min((at_ms for at_ms in times_ms if at_ms is not None), default=None)
         return due_ms and max(due_ms, self.agenda.now_ms)
 
+    def run_until(self, end_ms: int) -> None:
+        """With no role lagging, and time jumping from one deadline to the next."""
+        while (due_ms := self.next_deadline_ms()) is not None and due_ms < end_ms:
+            self.agenda.run_until(due_ms)
+            self.catch_up()
+
     def catch_up(self) -> None:
         """Everything that has been sent goes through every role at once."""
         for scanner in self.scanners:
@@ -112,7 +122,7 @@ class System:
         for watcher in self.watchers:
             watcher(event)
         for item in event.evidence:
-            require(item.kind not in FROM_SCANNER or item.host in self.world.ever_down, f"{item.host} was never silent")
+            require(item.kind not in ("silent", "dead") or item.host in self.world.ever_down, f"{item.host} was never silent")
         self.checkers.on_event(event, self._commands[event.ref].duration_ms if event.type == "command" else 0)
         if event.type in ("page", "ticket"):
             self.agenda.after(self._on_call_seconds, partial(self._answer, event))

@@ -12,7 +12,7 @@ from fleethealth.consumers.actuators.hooks import HookFailed
 from fleethealth.consumers.actuators.site import PATIENCE_POLLS, Site
 from fleethealth.consumers.actuators.web import Unknown
 from fleethealth.consumers.lifecycle.repair import Outcome
-from fleethealth.schemas.control import HostState, Order
+from fleethealth.schemas.control import PROVED_BY_HEARTBEAT, HostState, Order
 from fleethealth.schemas.errors import BadInput, Unavailable
 from fleethealth.schemas.wording import listed
 
@@ -60,9 +60,9 @@ class Act:
         except HookFailed as error:
             self._report("failed", str(error))
         except Unknown as error:
-            # It is not tried again. A reboot will show in the host's boot id, if it happened.
+            # It is not tried again. A reboot or an update will show in the host's heartbeats, if it happened.
             log.warning("%s: %s may or may not have happened: %s", host.host, order.action, error)
-            self._report("began" if order.action in ("reboot", "reimage") else "failed", str(error))
+            self._report("began" if order.action in PROVED_BY_HEARTBEAT else "failed", str(error))
         return poll_seconds
 
     def _check_host(self, host: HostState, order: Order) -> None:

@@ -65,6 +65,8 @@ class Site:
         }
         if order:
             fields |= {"deadline": order.deadline_ms // 1000, "urgency": order.urgency or ""}
+        if name == "update" and host.update:
+            fields |= {"part": host.update.part, "version": host.update.target}
         call = partial(call_hook, self.settings.hooks[name], fields, cancel)
         return self.gate.write(purpose, host, f"the {name} hook", call)
 

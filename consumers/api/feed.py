@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
 
@@ -28,6 +28,7 @@ from fleethealth.schemas.faults import FAULTS_RECORDS, Faults
 from fleethealth.schemas.inventory import INVENTORY_RECORDS
 from fleethealth.schemas.reports import Liveness
 from fleethealth.schemas.roles import RoleStatus
+from fleethealth.schemas.rollouts import Rollout, RolloutCommand
 from fleethealth.schemas.settings import Settings, ms
 from fleethealth.schemas.wording import duration
 
@@ -71,7 +72,9 @@ class Feed:
             model.history.tidy(model.now_ms)
         return 0.001 if is_behind else 0.02
 
-    async def give(self, commands: Sequence[Command | Assignment]) -> list[Event]:
+    async def give(
+        self, commands: Sequence[Command | RolloutCommand | Assignment], shown: Callable[[], bool] = lambda: True
+    ) -> list[Event]:
         """The controller's own answer to each, once the read model shows its effect."""
         deadline = time.monotonic() + _ANSWER_SECONDS
         for command in commands:
@@ -82,7 +85,9 @@ class Feed:
             while time.monotonic() < deadline:
                 await asyncio.sleep(0.02)
                 answers = [answer for command in commands if (answer := self._answers[command.id])]
-                if len(answers) == len(commands) and all(map(self._shows, answers)):
+                if len(answers) == len(commands) and all(
+                    each.refused or (self._shows(each) and shown()) for each in answers
+                ):
                     return answers
         finally:
             for command in commands:
@@ -96,7 +101,7 @@ class Feed:
 
     def _shows(self, answer: Event) -> bool:
         row = self._model.rows.get(answer.subject)
-        return answer.refused or not answer.version or bool(row and row.stored and row.stored.version >= answer.version)
+        return not answer.version or bool(row and row.stored and row.stored.version >= answer.version)
 
     def _apply(self, message: Message) -> None:
         topics, model, value = self._topics, self._model, message.value()
@@ -131,6 +136,8 @@ class Feed:
             self._model.checkpoint = record
         elif isinstance(record, Incident):
             self._model.incidents[key] = record
+        elif isinstance(record, Rollout):
+            self._model.rollouts[record.name] = record
         elif isinstance(record, Notice):
             self._model.notices[key] = record
         else:

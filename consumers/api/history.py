@@ -1,7 +1,7 @@
 """Events and recent faults, in a temporary SQLite file, so that a year of them takes no memory."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import orjson
@@ -71,6 +71,10 @@ class History:
         return [orjson.loads(text) for _, text in reversed(rows[:limit])], rows[limit - 1][0] if len(
             rows
         ) > limit else None
+
+    def since(self, since_ms: int, *types: str) -> Iterator[dict[str, Any]]:
+        query = f"SELECT json FROM events WHERE at_ms >= ? AND type IN ({', '.join('?' * len(types))}) ORDER BY offset"
+        return (orjson.loads(text) for (text,) in self._database.execute(query, [since_ms, *types]))
 
     def windows(self, kind_of_subject: str, subject: str, most: int = 50) -> list[dict[str, Any]]:
         """The newest five-second windows that hold any of its faults."""

@@ -12,6 +12,7 @@ from fleethealth.schemas.control import Checkpoint, Event, HostState, Incident, 
 from fleethealth.schemas.inventory import Inventory, InventoryRecord
 from fleethealth.schemas.reports import Liveness, Profile
 from fleethealth.schemas.roles import RoleStatus
+from fleethealth.schemas.rollouts import Rollout
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.wording import has_words
 
@@ -44,6 +45,7 @@ class ReadModel:
         self.not_healthy: dict[str, Row] = {}
         self.incidents: dict[bytes, Incident] = {}
         self.notices: dict[bytes, Notice] = {}
+        self.rollouts: dict[str, Rollout] = {}
         self.checkpoint = Checkpoint()
         self.event_counts: Counter[tuple[str, str]] = Counter()  # by type and rule
         self.now_ms = 0
@@ -136,7 +138,7 @@ class ReadModel:
         row.profile = self.inventory.profile(row.host)
         row.cluster = stored.cluster if stored and row.host not in self.inventory else self.inventory.cluster(row.host)
         row.state = stored.state if stored else "healthy"
-        is_clear = row.state == "healthy" and not (stored and stored.standing)
+        is_clear = row.state == "healthy" and not (stored and (stored.standing or stored.planned))
         row.free = is_clear and row.presence == "alive" and not row.jobs
         self.counts[row.cluster, row.state] += 1
         if is_clear:

@@ -1,41 +1,37 @@
 """The HTTP API. Handlers run on the event loop that also updates the read model, so they need no locks."""
 
-import uuid
-from collections.abc import Sequence
 from importlib.metadata import version
 from importlib.resources import files
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
-import orjson
-from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException as RoutingError
 
-from fleethealth.consumers.api import health, preview, shapes, views
+from fleethealth.consumers.api import changes, health, preview, shapes, summary, views
 from fleethealth.consumers.api.access import Access, Envelope
 from fleethealth.consumers.api.feed import Feed
-from fleethealth.consumers.api.model import ReadModel, Row
+from fleethealth.consumers.api.model import ReadModel
+from fleethealth.consumers.api.replies import reply, row_of
 from fleethealth.infra.vitals import METRICS_TYPE, Vitals, render, role_metrics
-from fleethealth.schemas.control import Assignment, Command, Event, EventType, State, Verb
+from fleethealth.schemas.control import EventType, State
 from fleethealth.schemas.errors import Unavailable
 from fleethealth.schemas.settings import Mode, ms
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 EventCursor = Annotated[int | None, Query(ge=0, lt=2**62)]
 Since = Annotated[float | None, Query(ge=0, lt=1e11, description="Seconds since 1970")]
-HostVerb = Literal["cordon", "uncordon", "drain", "release", "retire", "maintenance", "burn_in", "quarantine"]
-
 _STATE_ALIASES = {"repairing": "remediating", "broken": "quarantined"}
 _ERRORS: dict[int | str, dict[str, Any]] = {
     status: {"model": shapes.Error} for status in (400, 401, 403, 404, 405, 409, 413, 422, 503)
 }
-_PAGES = {"": "text/html", "app.js": "text/javascript", "style.css": "text/css"}
-
-
-def reply(body: object, status: int = 200, headers: Any = None) -> Response:
-    return Response(orjson.dumps(body), status, headers, "application/json")
+_PAGES = {
+    "": "text/html",
+    **dict.fromkeys(("app.js", "page.js", "trust.js"), "text/javascript"),
+    "style.css": "text/css",
+}
 
 
 def create_app(
@@ -46,14 +42,14 @@ def create_app(
     bearer = [Depends(HTTPBearer(auto_error=False))] if access.needs_tokens else []  # only for the description
     for router in (_hosts_and_events(model), _fleet(model, vitals, partition_counts)):
         app.include_router(router, dependencies=[*bearer, Depends(access.reader)])
-    app.include_router(_commands(model, feed, access), dependencies=bearer)
-    app.include_router(_assignments(model, feed, access), dependencies=bearer)
+    for make in (changes.commands, changes.assignments, changes.rollouts):
+        app.include_router(make(model, feed, access), dependencies=bearer)
     app.include_router(_open_to_all(vitals))
     app.add_middleware(Envelope, vitals=vitals)
 
     @app.exception_handler(RoutingError)
     async def on_refusal(request: Request, error: RoutingError) -> Response:
-        if error.status_code == 405 and request.url.path.rpartition("/")[2] in get_args(HostVerb):
+        if error.status_code == 405 and request.url.path.rpartition("/")[2] in get_args(changes.HostVerb):
             error.headers = {"Allow": "POST"}  # the route for a host's name matches this path too
         return reply({"error": error.detail}, error.status_code, error.headers)
 
@@ -67,12 +63,6 @@ def create_app(
         return reply({"error": str(error)}, 503, {"Retry-After": "5"})
 
     return app
-
-
-def _row(model: ReadModel, name: str) -> Row:
-    if row := model.rows.get(model.inventory.resolve(name)):
-        return row
-    raise HTTPException(404, f"no host {name[:300]!r} is listed or has reported")
 
 
 def _hosts_and_events(model: ReadModel) -> APIRouter:
@@ -99,13 +89,13 @@ def _hosts_and_events(model: ReadModel) -> APIRouter:
 
     @router.get("/hosts/{host:path}/history", response_model=shapes.Events)
     async def history(host: str, limit: Limit = 200, cursor: EventCursor = None) -> Response:
-        return page("events", limit, cursor, subject=_row(model, host).host, about="host")
+        return page("events", limit, cursor, subject=row_of(model, host).host, about="host")
 
     @router.get("/hosts/{host:path}", response_model=shapes.Host)
     async def host(host: str) -> Response:
-        if host not in model.rows and host.rpartition("/")[2] in get_args(HostVerb):  # a name may hold a slash
+        if host not in model.rows and host.rpartition("/")[2] in get_args(changes.HostVerb):  # a name may hold a slash
             raise HTTPException(405, "use POST")
-        return reply(views.host_view(model, _row(model, host)))
+        return reply(views.host_view(model, row_of(model, host)))
 
     @router.get("/events", response_model=shapes.Events)
     async def events(
@@ -129,7 +119,7 @@ def _hosts_and_events(model: ReadModel) -> APIRouter:
 
     @router.get("/explain")
     async def explain(subject: str, about: Literal["host", "job", "link"] = "host") -> Response:
-        return reply(views.explanation(model, about, _row(model, subject).host if about == "host" else subject))
+        return reply(views.explanation(model, about, row_of(model, subject).host if about == "host" else subject))
 
     return router
 
@@ -152,6 +142,21 @@ def _fleet(model: ReadModel, vitals: Vitals, partition_counts: dict[str, int]) -
     @router.get("/v1/rules")
     async def rules() -> Response:
         return reply({"rules": views.rules(model)})
+
+    @router.get("/v1/warnings")
+    async def warnings(limit: Limit = 200) -> Response:
+        """The hosts that early warnings have named lately, the newest first."""
+        return reply({"warnings": views.warnings(model)[:limit]})
+
+    @router.get("/v1/rollouts")
+    async def rollouts() -> Response:
+        newest_first = sorted(model.rollouts.values(), key=lambda rollout: -rollout.started_ms)
+        return reply({"rollouts": [views.rollout_view(model, rollout) for rollout in newest_first]})
+
+    @router.get("/v1/report")
+    async def report(since: Since = None) -> Response:
+        """By default, of the last week."""
+        return reply(summary.summarise(model, model.now_ms - 7 * 86_400_000 if since is None else ms(since)))
 
     @router.get("/v1/preview")
     async def preview_mode(mode: Mode, cluster: str | None = None) -> Response:
@@ -178,76 +183,6 @@ def _fleet(model: ReadModel, vitals: Vitals, partition_counts: dict[str, int]) -
         own = vitals.status()
         roles = [own, *(status for status in model.roles() if status.name != own.name)]
         return Response(render(role_metrics(roles) + health.fleet_metrics(model)), media_type=METRICS_TYPE)
-
-    return router
-
-
-def _commands(model: ReadModel, feed: Feed, access: Access) -> APIRouter:
-    router = APIRouter(prefix="/v1")
-    holder = Depends(access.operator)
-
-    async def give(
-        verb: Verb, subjects: Sequence[str | None], body: shapes.HostCommand, name: str | None
-    ) -> list[Event]:
-        if (verb == "maintenance") != (body.seconds is not None):
-            raise HTTPException(422, "seconds: `maintenance` needs it, and no other command takes it")
-        if (verb != "drain" and (body.rung or not body.repair)) or (body.rung and not body.repair):
-            raise HTTPException(422, "rung, repair: only `drain` takes one of these")
-        fields = body.model_dump(include={"reason", "expected_version", "rung", "repair", "group_kind", "cluster"})
-        fields |= {"actor": name or body.actor or "anonymous", "duration_ms": ms(body.seconds or 0)}
-        return await feed.give([Command(uuid.uuid4().hex, verb, subject, **fields) for subject in subjects])
-
-    def add_verb(verb: HostVerb) -> None:
-        @router.post(f"/hosts/{{host:path}}/{verb}", response_model=shapes.Host, name=verb)
-        async def command(host: str, body: shapes.HostCommand, name: str | None = holder) -> Response:
-            row = _row(model, host)
-            (answer,) = await give(verb, [row.host], body, name)
-            if answer.refused:
-                raise HTTPException(409, answer.reason)
-            return reply(views.host_view(model, row))
-
-    for verb in get_args(HostVerb):
-        add_verb(verb)
-
-    @router.post("/commands", response_model=shapes.Answers)
-    async def commands(body: shapes.Commands, name: str | None = holder) -> Response:
-        """One verb for many hosts, or `pause` and `resume`. Each subject has its own answer."""
-        is_for_hosts = body.verb not in ("pause", "resume")
-        if is_for_hosts and not body.subjects:
-            raise HTTPException(422, "subjects: name at least one host")
-        subjects = [model.inventory.resolve(subject) if is_for_hosts else subject for subject in body.subjects]
-        answers = [
-            {
-                "subject": a.subject,
-                "refused": a.reason if a.refused else None,
-                "state": a.to_state,
-                "version": a.version,
-            }
-            for a in await give(body.verb, list(dict.fromkeys(subjects)) or [None], body, name)
-        ]
-        return reply({"answers": answers})
-
-    return router
-
-
-def _assignments(model: ReadModel, feed: Feed, access: Access) -> APIRouter:
-    router = APIRouter(prefix="/v1")
-    holder = Depends(access.scheduler)
-
-    @router.post("/jobs/{job:path}/assignments", response_model=shapes.Epoch)
-    async def assign(
-        job: Annotated[shapes.Name, Path()],
-        body: shapes.Assignment,
-        idempotency_key: Annotated[shapes.Name | None, Header()] = None,
-        name: str | None = holder,
-    ) -> Response:
-        """The job's next epoch, which fences every earlier copy of it."""
-        hosts, key = tuple(map(model.inventory.resolve, body.hosts)), idempotency_key or body.idempotency_key
-        (answer,) = await feed.give([Assignment(uuid.uuid4().hex, job, hosts, name or "anonymous", key)])
-        if answer.refused:
-            raise Unavailable(answer.reason)
-        unhealthy = [host for host in hosts if host in model.not_healthy]
-        return reply({"job": job, "epoch": answer.job_epoch, "unhealthy": unhealthy})
 
     return router
 

@@ -7,18 +7,33 @@ from pydantic import BaseModel, ConfigDict, Field
 from fleethealth.schemas.control import MAX_MAINTENANCE_MS, Rung, State, Verb
 from fleethealth.schemas.faults import GroupKind
 from fleethealth.schemas.reports import MAX_DETAIL_CHARS, MAX_NAME_CHARS
+from fleethealth.schemas.rollouts import MAX_NAMED_HOSTS, Part
 
 MAX_COMMAND_SUBJECTS = 1000
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS, pattern=r"^[^\x00-\x1f\x7f]+$")]
 
 
-class HostCommand(BaseModel):
+class Why(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     reason: Annotated[str, Field(min_length=1, max_length=MAX_DETAIL_CHARS)]
-    expected_version: Annotated[int, Field(ge=0, lt=2**53)] | None = None
     actor: Name | None = Field(None, description="Who is asking. A token's own name is used instead, if there is one")
+
+
+class NewRollout(Why):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
+    part: Part
+    version: Name
+    canaries: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    cluster: Name | None = None
+    gpu_type: Name | None = None
+    hosts: Annotated[list[Name], Field(max_length=MAX_NAMED_HOSTS, description="Default: all that match")] = []
+
+
+class HostCommand(Why):
+    expected_version: Annotated[int, Field(ge=0, lt=2**53)] | None = None
+    rule: Name | None = Field(None, description="false_alarm, confirm: only this rule's case")
     seconds: Annotated[float, Field(ge=0, le=MAX_MAINTENANCE_MS // 1000)] | None = Field(
         None, description="maintenance"
     )

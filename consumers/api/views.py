@@ -6,10 +6,11 @@ from typing import Any, get_args
 import msgspec
 
 from fleethealth.consumers.api.model import ROLE_GONE_MS, ReadModel, Row
-from fleethealth.consumers.lifecycle import advice, standing
+from fleethealth.consumers.lifecycle import advice, scorecards, standing
 from fleethealth.schemas.control import HostState, State
 from fleethealth.schemas.event_json import seconds
-from fleethealth.schemas.settings import Rule
+from fleethealth.schemas.rollouts import Rollout
+from fleethealth.schemas.settings import WarningRule, ms
 
 Json = dict[str, Any]
 
@@ -26,6 +27,7 @@ def host_view(model: ReadModel, row: Row) -> Json:
         stored.cordoned_by and f"cordoned by {stored.cordoned_by}",
         in_maintenance and "in maintenance",
         stored.standing and standing.reason(stored),
+        stored.planned and f"to be repaired when idle: {stored.planned[-1].reason}",
         order and f"{order.action} {f'cannot start: {order.stalled}' if order.stalled else 'is under way'}",
         stored.mark != "theirs" and stored.mark_note,
         stored.waiting_for and f"waiting: {stored.waiting_for}",
@@ -77,18 +79,67 @@ def tickets(model: ReadModel) -> list[Json]:
 
 
 def rules(model: ReadModel) -> list[Json]:
-    named = msgspec.structs.asdict(model.settings.rules).items()
+    since_ms = model.now_ms - ms(model.settings.scorecards.window_seconds)
+    scores = scorecards.tally(model.stored.values(), since_ms, model.checkpoint.promoted_ms)
+    demoted = model.checkpoint.demoted_ms
     return [
         {
             "rule": name,
-            "mode": rule.mode,
+            "mode": "shadow" if name in demoted and rule.mode == "on" else rule.mode,
+            "demoted": name in demoted,
             "fired": model.event_counts["verdict", name],
             "withdrawn": model.event_counts["withdrawal", name],
+            "cases": scores[name]["cases"],
+            "confirmed": scores[name]["confirmed"],
+            "false_alarms": scores[name]["false_alarm"],
+            "unknown": scores[name]["unknown"],
+            "precision": scorecards.precision(scores[name]),
+            "followed_by_fault": scores[name]["followed"],
             "settings": msgspec.to_builtins(rule),
         }
-        for name, rule in named
-        if isinstance(rule, Rule)
+        for name, rule in model.settings.rules.by_name().items()
     ]
+
+
+def warnings(model: ReadModel) -> list[Json]:
+    early = {name for name, rule in model.settings.rules.by_name().items() if isinstance(rule, WarningRule)}
+    since_ms = model.now_ms - ms(model.settings.repair.history_seconds)
+    cases = [(host, case) for host in model.stored.values() for case in host.cases if case.rule in early]
+    return [
+        {
+            "host": host.host,
+            "rule": case.rule,
+            "since": seconds(case.opened_ms),
+            "state": host.state,
+            "planned": any(warning.rule == case.rule for warning in host.planned),
+            "outcome": case.outcome or "unknown",
+            "followed_by_fault": case.fault_followed,
+        }
+        for host, case in sorted(cases, key=lambda pair: -pair[1].last_ms)
+        if case.last_ms >= since_ms and not case.is_withdrawn
+    ]
+
+
+def rollout_view(model: ReadModel, rollout: Rollout) -> Json:
+    """With the first few hosts of each status that a person may want to look at."""
+    hosts: dict[str, list[str]] = {status: [] for status in ("waiting", "updating", "failed", "relapsed")}
+    for host in model.stored.values():
+        update = host.update
+        if update and (update.rollout, update.is_back) == (rollout.name, rollout.is_back) and update.status in hosts:
+            hosts[update.status].append(host.host)
+    return {
+        "name": rollout.name,
+        "part": rollout.plan.part,
+        "version": rollout.plan.version,
+        "state": rollout.state,
+        "rolling_back": rollout.is_back,
+        "why": rollout.why,
+        "since": seconds(rollout.started_ms),
+        "wave": rollout.wave,
+        "soaks_until": rollout.soaks_until_ms and seconds(rollout.soaks_until_ms),
+        "counts": rollout.counts,
+        "hosts": {status: sorted(names)[:_BOARD_HOSTS] for status, names in hosts.items() if names},
+    }
 
 
 def overview(model: ReadModel) -> Json:

@@ -15,9 +15,10 @@ _STALE = "its evidence was old when the verdict came; it drains on a newer verdi
 
 
 class Place(NamedTuple):
-    """Sorts hard faults first, then the longest wait, then inventory order."""
+    """Sorts hard faults first and rollouts last, then the longest wait, then inventory order."""
 
     is_soft: bool
+    is_rollout: bool
     since_ms: int
     position: int
     host: str
@@ -61,8 +62,11 @@ class Admission:
             if host.waiting_since_ms is None:
                 host.waiting_since_ms = self._fleet.now_ms
                 self._fleet.save(host)
+            is_rollout = standing.awaits_update(host) and not standing.faults(host)
             position = self._fleet.inventory.position(host.host)
-            place = Place(not standing.is_hard(host), host.waiting_since_ms, position, host.host, host.cluster)
+            place = Place(
+                not standing.is_hard(host), is_rollout, host.waiting_since_ms, position, host.host, host.cluster
+            )
             self._newly_queued[host.host] = None
         for each in (self._for_cordon, self._for_drain):
             each.put(host.host, place if each is queue else None)
@@ -77,6 +81,10 @@ class Admission:
 
     def next_room_ms(self) -> int | None:
         return self._fleet.budget.next_refill_ms(self._fleet.now_ms) if self._for_drain.places else None
+
+    def waiting_in(self, cluster: str) -> int:
+        """Hosts that wait for a place to drain."""
+        return sum(place.cluster == cluster for place in self._for_drain.places.values())
 
     def admit_one(self) -> bool:
         """Cordons come first, so that every host that could drain is in the running for the next slot."""

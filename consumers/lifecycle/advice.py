@@ -48,6 +48,8 @@ def next_for_host(host: HostState, mode: Mode, groups: Iterable[str]) -> str:
         return f"The mode is observe, so repair it yourself, then {run('uncordon', name)}."
     if mode == "cordon" and (host.state == "cordoned" or waiting):
         return f"The mode is cordon, so {run('drain', name)} to repair it; {run('uncordon', name)} if it is fine."
+    if host.planned and host.state == "healthy":
+        return f"It is repaired when next idle. Or {run('drain', name)} now; {run('uncordon', name)} calls it off."
     if host.state == "suspect":
         return "Nothing: it clears if no more signals come."
     return "Nothing." if host.state == "healthy" else "Nothing: its repair is under way."

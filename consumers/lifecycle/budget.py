@@ -1,7 +1,7 @@
 """The four limits, and how much of each is in use. All of it is rebuilt from the hosts' states."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fleethealth.schemas.control import HELD, OUT_OF_SERVICE, HostState
@@ -93,6 +93,15 @@ class BudgetUse:
             Use(scope, name, used, resolve_limit(getattr(self._limits, name), sizes(scope)))
             for scope, name, used in counts
         ]
+
+    def has_spare(self, cluster: str, share: float, promised: Mapping[str, int], now_ms: int) -> bool:
+        """Whether one more drain stays within this share of every limit, with the `promised` ones of each cluster."""
+        for use in self.usage([cluster], now_ms):
+            coming = promised.get(cluster, 0) if use.cluster else sum(promised.values())
+            used = use.used + (0 if use.limit == "max_cordoned" else coming)
+            if used >= min(max(int(share * use.allowed), 1), use.allowed):
+                return False
+        return True
 
     def next_refill_ms(self, now_ms: int) -> int | None:
         drains_ms = self._recent_drains(None, now_ms)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from fleethealth.consumers.lifecycle import incidents, repair, routes, standing
+from msgspec.structs import replace
+
+from fleethealth.consumers.lifecycle import incidents, repair, routes, scorecards, standing
 from fleethealth.consumers.lifecycle.fleet import AUTOMATION, Fleet
 from fleethealth.schemas.control import LADDER, OUT_OF_SERVICE, Command, HostState, Pause, Standing
 from fleethealth.schemas.faults import GroupResumed, HostNote
@@ -51,12 +53,16 @@ def renew(fleet: Fleet, host: HostState, at_ms: int, reason: str, actor: str = A
         repair.begin_validation(fleet, host, reason, actor)
 
 
-def _carry_out(fleet: Fleet, command: Command, append_ms: int) -> None:
-    is_old = fleet.now_ms - append_ms > ms(fleet.settings.repair.stale_seconds)
-    if is_old and command.verb not in ("cordon", "pause", "maintenance"):
+def refuse_if_old(fleet: Fleet, append_ms: int) -> None:
+    if fleet.now_ms - append_ms > ms(fleet.settings.repair.stale_seconds):
         raise Refused("it waited too long for a controller; give it again if it still holds")
+
+
+def _carry_out(fleet: Fleet, command: Command, append_ms: int) -> None:
+    if command.verb not in ("cordon", "pause", "maintenance"):
+        refuse_if_old(fleet, append_ms)
     if command.verb not in _HOST_VERBS:
-        (_pause if command.verb == "pause" else _resume)(fleet, command)
+        {"pause": _pause, "resume": _resume, "promote": _promote}[command.verb](fleet, command)
         return
     name = fleet.inventory.resolve(command.subject or "")
     if name not in fleet.inventory and name not in fleet.hosts:
@@ -64,7 +70,7 @@ def _carry_out(fleet: Fleet, command: Command, append_ms: int) -> None:
     host = fleet.host(name)
     if command.expected_version not in (None, host.version):
         raise Refused(f"it has moved on to version {host.version} and is {host.state}")
-    if host.state == "retired" and command.verb != "release":
+    if host.state == "retired" and command.verb not in ("release", "false_alarm", "confirm"):
         raise Refused("it is retired; `release` brings it back")
     version = host.version
     _HOST_VERBS[command.verb](fleet, host, command)
@@ -90,13 +96,15 @@ def _uncordon(fleet: Fleet, host: HostState, command: Command) -> None:
             raise Refused(f"it is {host.state}; {way_back}")
         host.cordoned_by = None
         return
-    if host.state == "healthy" and not host.standing:
+    if host.state == "healthy" and not host.standing and not host.planned:
         raise Refused("it is not cordoned")
     vouch_for(fleet, host, command.reason, command.actor)
 
 
 def vouch_for(fleet: Fleet, host: HostState, reason: str, actor: str) -> None:
     host.cordoned_by, host.standing, host.doomed, host.scheduler_sees = None, (), None, None
+    if host.update and host.update.status == "waiting":
+        host.update = replace(host.update, status="skipped")
     fleet.clear_evidence(host)
     repair.abandon(fleet, host)
     if host.state != "healthy":
@@ -142,7 +150,7 @@ def _release(fleet: Fleet, host: HostState, command: Command) -> None:
 
 
 def _retire(fleet: Fleet, host: HostState, command: Command) -> None:
-    host.standing, host.doomed, host.cordoned_by = (), None, None
+    host.standing, host.planned, host.doomed, host.cordoned_by = (), (), None, None
     repair.abandon(fleet, host)
     fleet.set_retired(host, True)
     fleet.changes.notes.append(HostNote(host.cluster, host.host, "retired", fleet.now_ms))
@@ -157,6 +165,17 @@ def _maintenance(fleet: Fleet, host: HostState, command: Command) -> None:
     fleet.changes.notes.append(HostNote(host.cluster, host.host, "held", fleet.now_ms, host.maintenance_until_ms))
 
 
+def _judge(fleet: Fleet, host: HostState, command: Command) -> None:
+    if not scorecards.on_operator(fleet, host, command.rule, is_confirmed=command.verb == "confirm"):
+        raise Refused(f"{f'the rule {command.rule} has not' if command.rule else 'no rule has'} blamed it lately")
+
+
+def _promote(fleet: Fleet, command: Command) -> None:
+    if command.subject is None or fleet.demoted_ms.pop(command.subject, None) is None:
+        raise Refused(f"that rule is not demoted; demoted now: {', '.join(fleet.demoted_ms) or 'none'}")
+    fleet.promoted_ms[command.subject] = fleet.now_ms
+
+
 _HOST_VERBS: dict[str, Callable[[Fleet, HostState, Command], None]] = {
     "cordon": _cordon,
     "uncordon": _uncordon,
@@ -166,6 +185,8 @@ _HOST_VERBS: dict[str, Callable[[Fleet, HostState, Command], None]] = {
     "release": _release,
     "retire": _retire,
     "maintenance": _maintenance,
+    "false_alarm": _judge,
+    "confirm": _judge,
 }
 
 

@@ -5,9 +5,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fleethealth.consumers.lifecycle.budget import BudgetUse
-from fleethealth.schemas.control import Checkpoint, Event, EventType, HostState, Incident, JobEpoch, Notice, Rung, State
+from fleethealth.schemas.control import (
+    Action,
+    Checkpoint,
+    Event,
+    EventType,
+    HostState,
+    Incident,
+    JobEpoch,
+    Notice,
+    Rung,
+    State,
+)
 from fleethealth.schemas.faults import HostNote, Note
 from fleethealth.schemas.inventory import Inventory, Retirement, memberships
+from fleethealth.schemas.rollouts import Part, Rollout
 from fleethealth.schemas.settings import Settings
 
 AUTOMATION = "fleethealth"
@@ -24,6 +36,7 @@ class Changes:
     notes: list[Note] = field(default_factory=list)
     notices: dict[str, Notice | None] = field(default_factory=dict)  # None once there is no more to deliver
     jobs: dict[str, JobEpoch] = field(default_factory=dict)
+    rollouts: dict[str, Rollout] = field(default_factory=dict)
     fences: dict[str, int] = field(default_factory=dict)  # by job, the least epoch to raise it to; not stored
 
     def __bool__(self) -> bool:
@@ -51,7 +64,11 @@ class Fleet:
         self.now_ms = checkpoint.now_ms
         self.pauses = list(checkpoint.pauses)
         self.limit_pages_ms = dict(checkpoint.limit_pages_ms)
+        self.demoted_ms, self.promoted_ms = dict(checkpoint.demoted_ms), dict(checkpoint.promoted_ms)
+        self.rollouts: dict[str, Rollout] = {}
+        self.busy: set[str] = set()  # hosts that run a job; followed only where a rule waits for idleness
         self.hosts = {host.host: host for host in hosts}
+        self.judged = {host.host for host in self.hosts.values() if any(case.outcome for case in host.cases)}
         for host in self.hosts.values():  # a standby's inventory may lack its predecessor's last commit
             inventory.apply(Retirement(host.host, host.state == "retired"))
         self.budget = BudgetUse(settings.budget, inventory, self.hosts.values())
@@ -77,6 +94,11 @@ class Fleet:
         reported = self.inventory.reported.get(host.host)
         return reported.boot_id if reported else None
 
+    def version(self, host: str, part: Part) -> str | None:
+        """As the host itself reports it."""
+        reported = self.inventory.reported.get(host)
+        return getattr(reported.profile, part) if reported else None
+
     def save(self, host: HostState) -> None:
         self.budget.track(host)
         self.changes.hosts[host.host] = host
@@ -89,7 +111,9 @@ class Fleet:
     def review_all(self) -> None:
         self.to_review.update(dict.fromkeys(self.hosts))
 
-    def move(self, host: HostState, to: State, reason: str, actor: str = AUTOMATION, rung: Rung | None = None) -> None:
+    def move(
+        self, host: HostState, to: State, reason: str, actor: str = AUTOMATION, rung: Action | None = None
+    ) -> None:
         before = host.state
         host.state, host.since_ms, host.version = to, self.now_ms, host.version + 1
         if to == "healthy":
@@ -131,6 +155,7 @@ class Fleet:
     def clear_evidence(self, host: HostState) -> None:
         host.cleared_ms = self.now_ms
         host.standing = tuple(verdict for verdict in host.standing if verdict.oldest_ms >= self.now_ms)
+        host.planned = ()
         self.changes.notes.append(HostNote(host.cluster, host.host, "cleared", self.now_ms))
         self.touch(host)
 

@@ -7,13 +7,16 @@ import heapq
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from fleethealth.consumers.lifecycle import commands, incidents, marks, modes, repair, standing
+from msgspec.structs import replace
+
+from fleethealth.consumers.lifecycle import commands, incidents, marks, modes, repair, scorecards, standing
 from fleethealth.consumers.lifecycle.admission import Admission
 from fleethealth.consumers.lifecycle.fleet import Changes, Fleet
 from fleethealth.consumers.lifecycle.jobs import FenceRaised, Jobs
 from fleethealth.consumers.lifecycle.marks import Mark
 from fleethealth.consumers.lifecycle.outbox import Delivered, Outbox
 from fleethealth.consumers.lifecycle.repair import Outcome
+from fleethealth.consumers.lifecycle.rollouts import Rollouts
 from fleethealth.schemas.control import (
     Applied,
     Assignment,
@@ -27,6 +30,7 @@ from fleethealth.schemas.control import (
     Rung,
 )
 from fleethealth.schemas.inventory import Inventory, InventoryRecord, Retirement
+from fleethealth.schemas.rollouts import Rollout, RolloutCommand
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.verdicts import Finding, IncidentChange, Origin, Verdict
 
@@ -40,7 +44,12 @@ class Sighting(NamedTuple):
     view: Literal["up", "down"] | None
 
 
-Report = Outcome | OrderResult | Sighting | Mark | Delivered | FenceRaised
+class Activity(NamedTuple):
+    host: str
+    is_busy: bool
+
+
+Report = Activity | Outcome | OrderResult | Sighting | Mark | Delivered | FenceRaised
 
 
 class Lifecycle:
@@ -55,6 +64,7 @@ class Lifecycle:
         *,
         notices: Iterable[Notice] = (),
         jobs: Iterable[JobEpoch] = (),
+        rollouts: Iterable[Rollout] = (),
         live: bool = False,
     ) -> None:
         """Carries on from committed state, in the epoch after the checkpoint's."""
@@ -63,6 +73,7 @@ class Lifecycle:
         self._jobs = Jobs(self.fleet, jobs)
         self._modes = checkpoint.modes
         self._admission = Admission(self.fleet)
+        self._rollouts = Rollouts(self.fleet, self._admission, rollouts)
         self._applied = {mark.partition: (mark.offset, mark.at_ms, set(mark.indexes)) for mark in checkpoint.applied}
         self._timers: list[tuple[int, str]] = []
         self._due_ms: dict[str, int] = {}
@@ -77,12 +88,16 @@ class Lifecycle:
         if self._is_repeat(finding.origin):
             return
         fleet, blame = self.fleet, finding.blame
+        if blame.rule in fleet.demoted_ms:
+            finding = replace(finding, blame=(blame := replace(blame, shadow=True)))
         if isinstance(finding, IncidentChange):
             if not blame.shadow:
                 incidents.on_change(fleet, finding)
         elif isinstance(finding, Verdict):
             fields = {name: getattr(finding, name) for name in ("blame", "evidence", "host_count", "settings_json")}
             fleet.tell("verdict", blame.subject, finding.reason, cluster=blame.cluster, **fields)
+            if blame.blames == "machine":
+                scorecards.on_verdict(fleet, finding)
             if not blame.shadow and blame.blames == "machine":
                 standing.add(fleet, finding)
             elif not blame.shadow and blame.effect != "none":
@@ -93,9 +108,13 @@ class Lifecycle:
                 incidents.close_incident(fleet, blame.id, finding.reason)
             elif blame.subject in fleet.hosts:
                 standing.withdraw(fleet, fleet.hosts[blame.subject], blame.id)
+                scorecards.on_withdrawal(fleet, fleet.hosts[blame.subject], blame.rule)
 
-    def on_command(self, command: Command, append_ms: int) -> None:
-        commands.apply(self.fleet, command, append_ms)
+    def on_command(self, command: Command | RolloutCommand, append_ms: int) -> None:
+        if isinstance(command, Command):
+            commands.apply(self.fleet, command, append_ms)
+        else:
+            self._rollouts.on_command(command, append_ms)
 
     def on_assignment(self, assignment: Assignment, append_ms: int) -> None:
         self._jobs.on_assignment(assignment, append_ms)
@@ -105,6 +124,10 @@ class Lifecycle:
             self.outbox.on_delivered(report)
         elif isinstance(report, FenceRaised):
             self._jobs.on_fence(report)
+        elif isinstance(report, Activity):
+            (self.fleet.busy.add if report.is_busy else self.fleet.busy.discard)(report.host)
+            if (host := self.fleet.hosts.get(report.host)) and host.planned:
+                self.fleet.to_review[report.host] = None
         elif (host := self.fleet.hosts.get(report.host)) is None:
             return
         elif isinstance(report, Outcome):
@@ -134,7 +157,7 @@ class Lifecycle:
                 del self._due_ms[name]
                 fleet.to_review[name] = None
         self._review_hosts()
-        while self._admission.admit_one():
+        while self._admission.admit_one() or self._rollouts.advance():
             self._review_hosts()
         self._admission.report_blocked()
         self._review_hosts()
@@ -147,7 +170,11 @@ class Lifecycle:
         """When something may happen with no new record."""
         while self._timers and self._due_ms.get(self._timers[0][1]) != self._timers[0][0]:
             heapq.heappop(self._timers)
-        times_ms = (self._timers[0][0] if self._timers else None, self._admission.next_room_ms())
+        times_ms = (
+            self._timers[0][0] if self._timers else None,
+            self._admission.next_room_ms(),
+            self._rollouts.next_due_ms(),
+        )
         return min((at_ms for at_ms in times_ms if at_ms is not None), default=None)
 
     def checkpoint(self) -> Checkpoint:
@@ -160,6 +187,8 @@ class Lifecycle:
             pauses=tuple(fleet.pauses),
             limit_pages_ms=dict(fleet.limit_pages_ms),
             modes=self._modes,
+            demoted_ms=dict(fleet.demoted_ms),
+            promoted_ms=dict(fleet.promoted_ms),
         )
 
     def _is_repeat(self, origin: Origin) -> bool:
@@ -194,14 +223,16 @@ class Lifecycle:
             for name in names:
                 host = fleet.hosts[name]
                 standing.expire(fleet, host)
+                standing.take_up_planned(fleet, host)
                 if host.state in ("draining", "remediating", "validating"):
                     repair.review(fleet, host)
                 self._admission.review(host)
+                self._rollouts.follow(host)
                 self._set_timer(host)
 
     def _set_timer(self, host: HostState) -> None:
         times_ms = (
-            *(standing.expiry_ms(self.fleet, host, verdict) for verdict in host.standing),
+            *(standing.expiry_ms(self.fleet, host, verdict) for verdict in (*host.standing, *host.planned)),
             host.order.deadline_ms if host.order else None,
             host.passes_ms,
             host.maintenance_until_ms,

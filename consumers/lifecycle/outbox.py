@@ -76,6 +76,14 @@ class Outbox:
         elif event.action == "mode":
             look = f"`fleethealth mode repair --cluster {shlex.quote(event.subject)}`"
             fields |= {"kind": "mode", "next": f"Look at {look}, then {advice.run('resume', event.subject)}."}
+        elif event.action == "demotion":
+            look = (
+                f"`fleethealth rules` shows its score. Mend its settings, then {advice.run('promote', event.subject)}."
+            )
+            fields |= {"kind": "rule", "next": look}
+        elif event.action == "rollout":
+            ways = f"{advice.run('rollout roll-back', event.subject)} or {advice.run('rollout resume', event.subject)}"
+            fields |= {"kind": "rollout", "next": f"`fleethealth rollout status` names the hosts. Then {ways}."}
         elif event.version is None:
             look = "`fleethealth hosts --state cordoned` shows who waits. Ask why so many failed, then `drain` by hand."
             fields |= {"kind": "limit", "about": event.cluster or "", "next": look}
@@ -102,6 +110,10 @@ class Outbox:
             return (about or None) in fleet.budget.hourly_limits_reached(about, fleet.now_ms)
         if notice.kind == "mode":
             return any(pause.name == about and pause.actor == modes.CHANGE_OF_MODE for pause in fleet.pauses)
+        if notice.kind == "rule":
+            return about in fleet.demoted_ms
+        if notice.kind == "rollout":
+            return fleet.rollouts[about].state == "paused"
         host = fleet.hosts[about]
         if notice.kind == "mark":
             return host.mark_note is not None and host.mark != "theirs" and host.state != "retired"

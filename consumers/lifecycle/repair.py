@@ -4,13 +4,14 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from fleethealth.consumers.lifecycle import routes, standing
+from fleethealth.consumers.lifecycle import routes, scorecards, standing
 from fleethealth.consumers.lifecycle.fleet import AUTOMATION, Fleet
-from fleethealth.schemas.control import LADDER, Action, HostState, Order, OrderResult, Urgency
+from fleethealth.schemas.control import LADDER, PROVED_BY_HEARTBEAT, Action, HostState, Order, OrderResult, Urgency
 from fleethealth.schemas.settings import ms
 
 _URGENCIES: tuple[Urgency, ...] = ("wait", "checkpoint", "now")
 _KEPT_TRIES = 20
+_BURN_IN = "the burn-in"
 
 
 class Outcome(NamedTuple):
@@ -54,13 +55,13 @@ def on_outcome(fleet: Fleet, host: HostState, outcome: Outcome) -> None:
         return
     detail = f": {outcome.detail}" if outcome.detail else ""
     result, host.job_hosts = outcome.result, max(host.job_hosts, outcome.job_hosts)
-    if result == "began" or (result == "done" and _needs_new_boot(order)):
+    if result == "began" or (result == "done" and _needs_proof(order)):
         host.order = replace(order, began=True)
     elif result == "handed":
         host.order = replace(order, handed_epoch=fleet.epoch)
     elif order.action == "drain" and result != "done":
         fleet.page_once(host, f"its drain is refused{detail}")
-    elif result == "stalled" and order.action != "diagnostics":
+    elif result == "stalled" and host.state != "draining":
         host.order = replace(order, stalled=outcome.detail, began=False, handed_epoch=0)
         fleet.page_once(host, f"{_label(order)} cannot start{detail}")
     elif result == "ready":
@@ -69,6 +70,8 @@ def on_outcome(fleet: Fleet, host: HostState, outcome: Outcome) -> None:
             host.order = replace(order, stalled=None, boot_id=fleet.boot_id(host), **times)
             fleet.inherited_orders.discard(order.id)
     else:
+        if order.action == "burn_in" and result != "stalled":
+            scorecards.on_burn_in(fleet, host, passed=result == "done")
         _end_order(fleet, host, order, None if result == "done" else f"{_label(order)} failed{detail}", detail)
     if host.order != order:
         fleet.touch(host)
@@ -105,7 +108,7 @@ def _watch_order(fleet: Fleet, host: HostState, order: Order) -> None:
             _order_drain(fleet, host, urgency)
     elif order.stalled is not None:
         return
-    elif _has_rebooted(fleet, host, order):
+    elif _is_proved(fleet, host, order):
         _end_order(fleet, host, order, None)
     elif overdue and order.id in fleet.inherited_orders and not order.began and not order.is_retry:
         if not _frozen(fleet, host, order.action):
@@ -116,23 +119,26 @@ def _watch_order(fleet: Fleet, host: HostState, order: Order) -> None:
         _end_order(fleet, host, order, f"{_label(order)} gave no result by its deadline")
 
 
-def _needs_new_boot(order: Order) -> bool:
-    return order.via is not None and order.action in ("reboot", "reimage")
+def _needs_proof(order: Order) -> bool:
+    return order.via is not None and order.action in PROVED_BY_HEARTBEAT
 
 
-def _has_rebooted(fleet: Fleet, host: HostState, order: Order) -> bool:
-    may_have_begun = bool(order.began or order.handed_epoch or order.id in fleet.inherited_orders)
-    return _needs_new_boot(order) and may_have_begun and fleet.boot_id(host) not in (None, order.boot_id)
+def _is_proved(fleet: Fleet, host: HostState, order: Order) -> bool:
+    if not _needs_proof(order) or not (order.began or order.handed_epoch or order.id in fleet.inherited_orders):
+        return False
+    if order.action == "update" and host.update:
+        return fleet.version(host.host, host.update.part) == host.update.target
+    return fleet.boot_id(host) not in (None, order.boot_id)
 
 
 def _end_order(fleet: Fleet, host: HostState, order: Order, failure: str | None, detail: str = "") -> None:
     host.order, host.paged = None, False
-    host.failure = None if order.action == "diagnostics" else failure
+    host.failure = None if host.state == "draining" else failure  # what precedes the first rung only informs
     if order.action != "drain":
         host.tried = (*host.tried, failure or f"{_label(order)} done{detail}")[-_KEPT_TRIES:]
-    if order.action in LADDER:
+    if host.state == "remediating":
         fleet.clear_evidence(host)
-    elif order.action == "burn_in" and failure is None:
+    elif host.state == "validating" and failure is None:
         host.passes_ms = fleet.now_ms + ms(fleet.settings.repair.hold_seconds)
     fleet.touch(host)
 
@@ -147,21 +153,49 @@ def _take_next_step(fleet: Fleet, host: HostState) -> None:
         fleet.move(host, "cordoned", "its jobs are gone, and no repair was asked for")
         return
     needs_rung = host.failure is not None or host.doomed is not None or (host.state == "draining" and host.rung)
-    if obstacle := _frozen(fleet, host, "reboot" if needs_rung else "burn_in"):
+    # A fault comes before an update, unless the update undoes what may have caused it.
+    is_undoing = host.update is not None and host.update.is_back and host.drained_by is None
+    updates = host.state == "draining" and standing.awaits_update(host) and (is_undoing or not needs_rung)
+    if obstacle := _frozen(fleet, host, "reboot" if needs_rung or updates else "burn_in"):
         fleet.wait(host, obstacle, blocked=False)
         return
     fleet.stop_waiting(host)
-    if needs_rung and not host.tried and host.state == "draining" and routes.via(fleet, host, "diagnostics"):
-        _order(fleet, host, "diagnostics", "a repair would wipe what the driver knows")
+    if updates:
+        begin_update(fleet, host)
+    elif needs_rung and (step := _before_the_first_rung(fleet, host)):
+        _order(fleet, host, *step)
     elif needs_rung:
         _start_rung(fleet, host)
     elif host.state == "validating":
         _order(fleet, host, "burn_in", "a host returns only after a test under load")
-    elif host.rung is not None:
-        begin_validation(fleet, host, f"{host.rung} is done")
+    elif host.state == "remediating":
+        begin_validation(fleet, host, f"{host.rung or 'the update'} is done")
     else:
         fleet.clear_evidence(host)
         begin_validation(fleet, host, "no repair was asked for" if host.asked_for else "new hardware needs no repair")
+
+
+def _before_the_first_rung(fleet: Fleet, host: HostState) -> tuple[Action, str] | None:
+    if host.state != "draining":
+        return None
+    if not host.tried and routes.via(fleet, host, "diagnostics"):
+        return "diagnostics", "a repair would wipe what the driver knows"
+    # A pass would say nothing against a hard fault or a dead host.
+    is_in_doubt = standing.faults(host) and not standing.is_hard(host) and not standing.is_silent(host)
+    is_tested = any(step.startswith(_BURN_IN) for step in host.tried)
+    if fleet.settings.scorecards.burn_in_first and is_in_doubt and not is_tested:
+        return "burn_in", "to learn whether its verdicts were right"
+    return None
+
+
+def begin_update(fleet: Fleet, host: HostState) -> None:
+    update = host.update
+    if update is not None:
+        host.update = replace(update, status="updating")
+        host.rung = host.failure = host.doomed = None
+        reason = f"rollout {update.rollout} takes its {update.part} to {update.target}"
+        fleet.move(host, "remediating", reason, rung="update")
+        _order(fleet, host, "update", reason)
 
 
 def _frozen(fleet: Fleet, host: HostState, action: Action) -> str | None:
@@ -206,7 +240,7 @@ def _plan(fleet: Fleet, host: HostState) -> None:
             host.rung = rung
             fleet.save(host)
         return
-    faults = [verdict for verdict in standing.condemning(host) if verdict.rule != standing.NEW_HARDWARE]
+    faults = standing.faults(host)
     if not faults and (host.rung or host.drained_by is None):
         return
     index = max(_lowest_useful(host), LADDER.index(host.rung) if host.rung else 0)
@@ -268,4 +302,4 @@ def _return_to_service(fleet: Fleet, host: HostState) -> None:
 
 
 def _label(order: Order) -> str:
-    return "the burn-in" if order.action == "burn_in" else order.action
+    return {"burn_in": _BURN_IN, "update": "the update"}.get(order.action, order.action)

@@ -1,6 +1,9 @@
 """The verdicts that stand against a host, and what they call for."""
 
+from collections.abc import Callable
 from typing import Literal
+
+from msgspec.structs import replace
 
 from fleethealth.consumers.lifecycle.fleet import Fleet
 from fleethealth.schemas.control import HostState, Standing
@@ -10,6 +13,7 @@ from fleethealth.schemas.verdicts import Verdict
 
 NEEDS_REBOOT = frozenset({"dead", "disk", "host_memory", "link_flap", "network"})
 NEW_HARDWARE = "new_hardware"
+ROLLOUT = "rollout"
 _KEPT_ALIKE = 4  # of one rule and kind: a lasting fault blames its host for as long as it lasts
 _KEPT_EVIDENCE = 3  # of the first, and as many of the last
 
@@ -29,6 +33,12 @@ def add(fleet: Fleet, verdict: Verdict) -> None:
     # A verdict that waits out a maintenance hold arrives, in effect, when the hold ends.
     stale = max(fleet.now_ms, host.maintenance_until_ms) - newest.at_ms > ms(repair.stale_seconds)
     is_repair, reason = blame.effect == "repair", f"{blame.rule}: {verdict.reason}"
+    if blame.effect == "when_idle":
+        lapses_ms = fleet.now_ms + ms(repair.history_seconds)
+        warning = Standing(blame.id, blame.rule, kind, True, oldest.at_ms, fleet.now_ms, reason, False, lapses_ms)
+        host.planned = (*(old for old in host.planned if old.rule != blame.rule), warning)
+        fleet.touch(host)
+        return
     new = Standing(blame.id, blame.rule, kind, is_repair, oldest.at_ms, fleet.now_ms, reason, stale, verdict.expires_ms)
     alike = [old for old in host.standing if (old.rule, old.kind, old.stale) == (new.rule, kind, stale)]
     surplus = sorted(alike, key=lambda old: (old.repair, old.oldest_ms))[: max(len(alike) + 1 - _KEPT_ALIKE, 0)]
@@ -39,11 +49,36 @@ def add(fleet: Fleet, verdict: Verdict) -> None:
 
 
 def withdraw(fleet: Fleet, host: HostState, verdict_id: str) -> None:
-    _keep_only(fleet, host, tuple(verdict for verdict in host.standing if verdict.id != verdict_id))
+    drop(fleet, host, lambda verdict: verdict.id == verdict_id)
+
+
+def drop(fleet: Fleet, host: HostState, is_void: Callable[[Standing], bool]) -> None:
+    if any(map(is_void, host.planned)):
+        host.planned = tuple(verdict for verdict in host.planned if not is_void(verdict))
+        fleet.touch(host)
+    _keep_only(fleet, host, tuple(verdict for verdict in host.standing if not is_void(verdict)))
+
+
+def take_up_planned(fleet: Fleet, host: HostState) -> None:
+    """A warning costs no job its host: it stands only once the host is idle."""
+    if host.planned and host.host not in fleet.busy and host.state in ("healthy", "suspect", "cordoned"):
+        due = (replace(warning, arrived_ms=fleet.now_ms, expires_ms=None) for warning in host.planned)
+        rules = {warning.rule for warning in host.planned}
+        host.standing, host.planned = (*(old for old in host.standing if old.rule not in rules), *due), ()
+        fleet.save(host)
+
+
+def faults(host: HostState) -> list[Standing]:
+    """The condemning verdicts that are about something wrong."""
+    return [verdict for verdict in condemning(host) if verdict.rule not in (NEW_HARDWARE, ROLLOUT)]
+
+
+def awaits_update(host: HostState) -> bool:
+    return any(verdict.rule == ROLLOUT for verdict in host.standing)
 
 
 def expire(fleet: Fleet, host: HostState) -> None:
-    _keep_only(fleet, host, tuple(v for v in host.standing if (expiry_ms(fleet, host, v) or 2**62) > fleet.now_ms))
+    drop(fleet, host, lambda verdict: (expiry_ms(fleet, host, verdict) or 2**62) <= fleet.now_ms)
 
 
 def expiry_ms(fleet: Fleet, host: HostState, verdict: Standing) -> int | None:

@@ -139,7 +139,7 @@ class Context:
         return self._findings
 
     def _settings(self, rule: str) -> Rule:
-        settings: Rule = getattr(self.rules, rule)
+        settings: Rule = self.rules.thresholds.get(rule) or getattr(self.rules, rule)
         return settings
 
     def _origin(self) -> Origin:

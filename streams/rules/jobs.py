@@ -6,7 +6,7 @@ from functools import partial
 from fleethealth.schemas.faults import Fault
 from fleethealth.schemas.settings import ms
 from fleethealth.schemas.wording import duration, listed
-from fleethealth.streams.rules import episodes, machines
+from fleethealth.streams.rules import episodes, machines, warnings
 from fleethealth.streams.rules.context import Context, name_of
 from fleethealth.streams.rules.drawers import HOST_APP_FAULTS, JOB_CAUSES, JOB_EPISODES, JOB_FAULTS, Episode, Span
 from fleethealth.streams.rules.patterns import Pattern, by_host
@@ -151,8 +151,11 @@ def _machine_evidence(context: Context, fault: Fault) -> list[Fault]:
 
 
 def _count_against_machine(context: Context, fault: Fault) -> None:
-    if context.rules.machine.mode != "off" and _machine_evidence(context, fault):
+    is_sick = context.rules.machine.mode != "off" and bool(_machine_evidence(context, fault))
+    if is_sick:
         machines.decide_later(context, "machine", fault, context.rules.machine.decide_seconds)
+    if not _is_explained(context, fault):
+        warnings.on_failed_job(context, fault, is_blamed_anyway=is_sick)
 
 
 def _reconsider_machines(context: Context, faults: Iterable[Fault], reason: str) -> None:
@@ -160,3 +163,4 @@ def _reconsider_machines(context: Context, faults: Iterable[Fault], reason: str)
     for host in dict.fromkeys(map(by_host, faults)):
         others = list(context.rows(HOST_APP_FAULTS, host).values())
         machines.reconsider(context, host, "machine", find, explained, others, reason)
+        warnings.reconsider(context, host, explained, reason)

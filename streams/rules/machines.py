@@ -28,7 +28,7 @@ def blame(
     fold_ms = ms(context.rules.fold_seconds) if expires_ms is None else 0
     if verdict.id in marks or any(_same_burst(mark, rule, trigger, fold_ms) for mark in marks.values()):
         return
-    if not verdict.shadow:
+    if not verdict.shadow and effect != "when_idle":
         # First, so that the controller knows of the pause before it sees the host that brought it about.
         correlated.note_blamed(context, trigger)
     context.issue(verdict, reason, evidence, expires_ms=expires_ms)

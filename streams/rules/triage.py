@@ -10,7 +10,7 @@ from fleethealth.schemas.faults import Fault, Faults, FaultsRecord, GroupResumed
 from fleethealth.schemas.kinds import HARD, SOFT
 from fleethealth.schemas.settings import Rules
 from fleethealth.schemas.verdicts import Finding
-from fleethealth.streams.rules import correlated, hardware, jobs, links, silence, soft
+from fleethealth.streams.rules import correlated, hardware, jobs, links, silence, soft, warnings
 from fleethealth.streams.rules.context import Context
 from fleethealth.streams.rules.drawers import HOST_CHECKS, HOST_NOTES, HOST_SILENCE, PROGRESS, SETTINGS
 from fleethealth.streams.rules.ledger import Ledger, Row
@@ -26,10 +26,13 @@ _HANDLERS: dict[str, tuple[Handler, ...]] = {
     "silent": (silence.on_silent,),
     "dead": (silence.on_dead, jobs.on_cause),
     "heard": (silence.on_heard,),
+    "trend": (warnings.on_trend,),
+    "threshold": (warnings.on_threshold,),
     "notice": (),
 }
 _CHECKS: dict[str, Handler] = {
     "machine": jobs.decide_machine,
+    "repeat_jobs": warnings.decide_repeat_jobs,
     "flapping": links.decide_flapping,
     "network": soft.on_soft_fault,
 }
@@ -88,6 +91,8 @@ def _on_note(context: Context, note: HostNote | GroupResumed) -> None:
         context.put(HOST_NOTES, note.host, note.what, note, span_seconds=span_seconds)
         if note.what == "held":
             silence.on_maintenance(context, note.host)
+        else:
+            warnings.forget(context, note.host, note.at_ms)
 
 
 def _on_progress(context: Context, tick: Progress) -> None:

@@ -21,6 +21,7 @@ from fleethealth.streams.scan.floods import Floods
 from fleethealth.streams.scan.output import Output, fault_from
 from fleethealth.streams.scan.presence import Roster, Watched
 from fleethealth.streams.scan.readings import bad_readings
+from fleethealth.streams.scan.sampling import Sampler, Samples, Turns
 
 _QUIET_SIGNALS: dict[str, tuple[Kind, str | None]] = {
     "silent": ("silent", None),
@@ -46,6 +47,8 @@ class PartitionScanner:
         self._owns = owns
         self._folder = Folder(settings.rules)
         self._floods = Floods()
+        self._sampler = Sampler(settings.rules)
+        self._turns = Turns(self._sampler.period_ms)
         self._prefix = codec.versions(Heartbeat)[-1].prefix
         self._signals_ms = 0
         self._output = Output()
@@ -119,11 +122,7 @@ class PartitionScanner:
         return unusable
 
     def _read_whole(self, key: bytes | None, value: bytes | None) -> None:
-        if value and value.startswith(codec.MARKER):
-            heartbeat = codec.decode(_within_limit(value), Heartbeat, Tick)
-        else:
-            heartbeat = heartbeat_from(_json_fields(key, value))
-        if not isinstance(heartbeat, Heartbeat):
+        if (heartbeat := read_heartbeat(key, value)) is None:
             return
         host = self._inventory.admit(heartbeat.host)
         host_key = host.encode()
@@ -161,6 +160,10 @@ class PartitionScanner:
             detail = f"uncorrectable ECC errors rose from {ecc_before:.0f} to {watched.ecc_errors:.0f}"
             self._signal(watched, "memory_ecc", now_ms, detail=detail)
         self._signal_bad_readings(watched, heartbeat)
+        if watched.is_due_a_sample:
+            watched.is_due_a_sample, watched.samples = False, watched.samples or Samples()
+            for signal in self._sampler.sample(host, watched.samples, heartbeat, now_ms):
+                self._emit(signal, now_ms, now_ms)
         ecc_changed = watched.ecc_errors != ecc_before and not math.isnan(watched.ecc_errors)
         if is_new or before != watched.presence or ecc_changed or jobs_changed:
             self._output.liveness.append(roster.record_of(watched))
@@ -212,6 +215,8 @@ class PartitionScanner:
         if self.warming_up:
             self.roster.catch_up()
             return
+        for watched in self._turns.come(self.roster.hosts.values(), self.roster.clock_ms):
+            watched.is_due_a_sample, watched.summary = True, None  # so the hot path has nothing more to check
         for watched in self.roster.sweep():
             kind, code = _QUIET_SIGNALS[watched.presence]
             signal_id = f"{watched.presence}-{watched.heard_ms}"
@@ -230,6 +235,14 @@ class PartitionScanner:
             jobs = watched.jobs_at(at_ms) if watched else ()
         fault = fault_from(signal, at_ms, seen_ms, jobs, self._inventory)
         self._output.faults.setdefault(self._inventory.cluster(signal.host), []).append(fault)
+
+
+def read_heartbeat(key: bytes | None, value: bytes | None) -> Heartbeat | None:
+    """None for a tick. Raises BadInput."""
+    if value and value.startswith(codec.MARKER):
+        record = codec.decode(_within_limit(value), Heartbeat, Tick)
+        return record if isinstance(record, Heartbeat) else None
+    return heartbeat_from(_json_fields(key, value))
 
 
 def _within_limit(value: bytes) -> bytes:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from fleethealth.schemas.kinds import Kind
 from fleethealth.schemas.reports import Liveness, Presence
 from fleethealth.schemas.settings import SilenceRule, ms
+from fleethealth.streams.scan.sampling import Samples
 
 MAX_CLOCK_STEP_MS = 1000
 GAP_MS = 5000  # ticks come twice a second, so this much nothing is an outage of the log or of every scanner
@@ -18,8 +19,8 @@ class Watched:
     """One host. Slotted, because a scanner may hold a million."""
 
     __slots__ = (
-        "bad_ms", "ecc_errors", "heard_clock_ms", "heard_ms", "host", "jobs", "jobs_before", "jobs_changed_ms",
-        "known_ms", "presence", "summary",
+        "bad_ms", "ecc_errors", "heard_clock_ms", "heard_ms", "host", "is_due_a_sample", "jobs", "jobs_before",
+        "jobs_changed_ms", "known_ms", "presence", "samples", "summary",
     )  # fmt: skip
 
     def __init__(self, host: str) -> None:
@@ -34,6 +35,8 @@ class Watched:
         self.jobs_before: tuple[str, ...] = ()
         self.jobs_changed_ms = 0
         self.bad_ms: dict[Kind, int] | None = None  # when each standing bad reading was last signalled
+        self.is_due_a_sample = False
+        self.samples: Samples | None = None
 
     def jobs_at(self, at_ms: int) -> tuple[str, ...]:
         """A fault kills its jobs, so the heartbeat after it may already be without them."""

@@ -19,12 +19,14 @@ from fleethealth.schemas.heartbeat_layout import HOTTEST, HOTTEST_AT, encode_hea
 from fleethealth.schemas.heartbeats import heartbeat_from
 from fleethealth.schemas.inventory import INVENTORY_RECORDS
 from fleethealth.schemas.roles import RoleStatus
+from fleethealth.schemas.rollouts import Rollout, RolloutCommand
 from fleethealth.schemas.verdicts import FINDINGS
 
 RECORDS = [
     *(reports.Signal, reports.Heartbeat, reports.Tick, reports.Liveness, reports.DeadLetter),
     *(control.Command, control.HostState, control.Incident, control.Checkpoint, control.Event),
     *(control.OrderResult, control.Notice, control.Assignment, control.JobEpoch),
+    *(Rollout, RolloutCommand),
     RoleStatus,
     *FAULTS_RECORDS,
     *FINDINGS,

@@ -80,3 +80,47 @@ def test_an_operator_signs_in_sees_a_fault_and_acts_by_keyboard_and_markup_stays
     expect(page.locator("#status")).to_contain_text("Out of date")
     assert (errors, page.locator("img").count(), page.evaluate("window.ran")) == ([], 0, None)
     assert [url for url in urls if not url.startswith(live.settings.url)] == []
+
+
+def test_a_rule_is_scored_demoted_and_promoted_and_a_rollout_is_steered(live, page):
+    slow = {"drain_seconds": 0, "repair_seconds": 3600}
+    live.configure(build.hosts(64), scorecards={"judged_cases": 1}, simulation=slow, budget=build.NO_LIMITS)
+    live.start()
+    live.start_api()
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    for job in ("a", "b", MARKUP):
+        live.reporter.signal("app_fault", host="h40", job=job)
+        live.reporter.signal("app_fault", host="h50", job=f"other {job}", owner="one-user")
+    page.goto(live.settings.url)
+
+    def confirm(name):
+        page.get_by_role("button", name=name, exact=True).press("Enter")
+        page.get_by_label("Reason").fill(MARKUP)
+        page.keyboard.press("Enter")
+        expect(page.locator("#confirm")).to_be_hidden()
+
+    page.get_by_role("link", name="Warnings").press("Enter")
+    expect(page.locator("#view")).to_contain_text("repeat_jobs")
+    page.get_by_role("button", name="h50").press("Enter")
+    confirm("false-alarm")
+    page.keyboard.press("Escape")
+    assert live.cli("false-alarm", "h40").returncode == 0
+    page.get_by_role("link", name="Rules").press("Enter")
+    expect(page.get_by_role("row", name="machine")).to_contain_text("demoted")
+    scores = {rule["rule"]: rule for rule in live.get("/v1/rules")["rules"]}
+    assert [scores["machine"][name] for name in ("mode", "fired", "confirmed", "false_alarms")] == ["shadow", 1, 0, 1]
+    assert "demoted" in live.cli("rules").stdout
+    assert "false_alarm" in live.cli("warnings").stdout
+    confirm("Promote")
+    expect(page.get_by_role("row", name="machine")).not_to_contain_text("demoted")
+
+    assert live.cli("rollout", "start", "new", "--driver", MARKUP, "--reason", "it is newer").returncode == 0
+    page.get_by_role("link", name="Rollouts").press("Enter")
+    expect(page.locator(".rollout")).to_contain_text("2 updating")
+    confirm("abort")
+    expect(page.locator(".rollout")).to_contain_text(f"{MARKUP} · wave 1 · aborted")
+    page.get_by_role("link", name="Report").press("Enter")
+    expect(page.get_by_role("row", name="Drains made")).to_have_text("Drains made1")
+    assert "1 made, 0 proposed" in live.cli("report", "--since", "7d").stdout
+    assert (errors, page.locator("img").count(), page.evaluate("window.ran")) == ([], 0, None)

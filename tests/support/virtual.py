@@ -21,7 +21,11 @@ def late(arrives, signal):
     return arrives, signal
 
 
-def run(*inputs, hosts=None, until=None, **changes):
+def run(*inputs, **options):
+    return played(*inputs, **options)[1]
+
+
+def played(*inputs, hosts=None, until=None, **changes):
     """Each input is a signal, which arrives at its `ts`, or a (time, input) pair."""
     timed = sorted(((item.ts, item) if isinstance(item, Signal) else item for item in inputs), key=lambda pair: pair[0])
     pipeline = VirtualPipeline(build.settings(**changes), build.hosts() if hosts is None else hosts)
@@ -30,7 +34,7 @@ def run(*inputs, hosts=None, until=None, **changes):
         events += pipeline.run_until(ms(at))
         events += pipeline.step(ms(at), [item for _, item in together])
     events += pipeline.run_until(until and ms(until))
-    return Outcome(events)
+    return pipeline, Outcome(events)
 
 
 def dies(ts, host, heard=None, job=None):

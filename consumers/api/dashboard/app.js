@@ -1,7 +1,11 @@
-// The dashboard. Names and reasons reach the page only as text nodes and attribute values, never as markup.
+// The dashboard: the fleet's board and map, and each host.
+
+import { $, api, button, confirm, draw, el, link, number, query, time } from "./page.js";
+import { VIEWS } from "./trust.js";
 
 const REFRESH_MS = 1500;
 const IN_SERVICE = ["healthy", "suspect", "cordoned"];
+const BLAMED = [...IN_SERVICE, "draining", "remediating", "validating", "quarantined"];
 const ACTIONS = {
   cordon: [[...IN_SERVICE, "draining"], "It takes no new work until a person uncordons it."],
   uncordon: [["suspect", "cordoned", "draining"], "It returns to service untested, and the evidence against it is voided."],
@@ -10,50 +14,13 @@ const ACTIONS = {
   quarantine: [[...IN_SERVICE, "draining"], "Its jobs are moved off, and it stays out until a person releases it."],
   maintenance: [IN_SERVICE, "Automation leaves it alone and it pages no one. Zero hours ends a hold."],
   release: [["quarantined", "retired"], "It returns to service if it passes a burn-in."],
+  false_alarm: [BLAMED, "It counts against the rules that blamed it. The host stays as it is."],
+  confirm: [BLAMED, "It counts for the rules that blamed it. The host stays as it is."],
   retire: [[...IN_SERVICE, "quarantined"], "It leaves the fleet, and its reports are ignored."],
 };
 
-const $ = (id) => document.getElementById(id);
-const number = (count) => count.toLocaleString("en");
-const drawn = new Map();
 let cluster = null;
 let openHost = null;
-let lagSeconds = 0;
-
-function el(tag, attributes = {}, ...children) {
-  const element = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) {
-    if (name === "onclick") element.onclick = value;
-    else element.setAttribute(name, value);
-  }
-  element.append(...children.flat().filter((child) => child || child === 0));
-  return element;
-}
-
-// Redraws only what has changed, and gives the keyboard's focus back to the same control.
-function draw(id, data, build) {
-  const signature = JSON.stringify(data);
-  if (drawn.get(id) === signature) return;
-  drawn.set(id, signature);
-  const key = $(id).contains(document.activeElement) && document.activeElement.dataset.key;
-  $(id).replaceChildren(...[build(data)].flat(2).filter(Boolean));
-  if (key) $(id).querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus();
-}
-
-async function api(path, body) {
-  const headers = { "Content-Type": "application/json" };
-  if (sessionStorage.token) headers.Authorization = `Bearer ${sessionStorage.token}`;
-  const response = await fetch(`v1/${path}`, { headers, method: body ? "POST" : "GET", body: body && JSON.stringify(body) });
-  if (response.status === 401 && !$("sign-in").open) $("sign-in").showModal();
-  lagSeconds = Number(response.headers.get("X-Lag-Seconds"));
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
-  return answer;
-}
-
-const query = (fields) => new URLSearchParams(fields);
-const time = (ts) => el("time", { title: new Date(ts * 1000).toString() }, new Date(ts * 1000).toISOString().slice(11, 19), "Z ");
-const button = (key, onclick, attributes, ...children) => el("button", { "data-key": key, onclick, ...attributes }, ...children);
 
 function eventLine(event, withSubject) {
   const what = { transition: `→ ${event.to}`, verdict: `${event.rule} verdict`, order: `order ${event.action}`, command: event.action };
@@ -119,7 +86,7 @@ function hostDetails({ explanation: { host, verdicts, windows, next }, events })
     el("p", {}, el("b", { class: `badge ${host.state}` }, host.state), " ", el("small", {}, facts.filter(Boolean).join(" · "))),
     el("p", {}, host.why),
     el("p", {}, el("b", {}, "Next: "), next.split("`").map((part, index) => (index % 2 ? el("code", {}, part) : part))),
-    el("div", { class: "actions" }, Object.entries(ACTIONS).filter(([, [states]]) => states.includes(host.state))
+    el("div", { class: "actions" }, Object.entries(ACTIONS).filter(([, [states]]) => states.includes(host.state) && (states !== BLAMED || verdicts.length))
       .map(([verb, [, effect]]) => button(verb, act(verb, effect), {}, verb.replace("_", "-")))),
     verdicts.length && [el("h3", {}, "Verdicts and evidence"), el("ol", { class: "events" }, verdicts.toReversed().map((verdict) =>
       el("li", {}, el("b", {}, verdict.rule), `: ${verdict.reason}`, verdict.withdrawn && ` (withdrawn: ${verdict.withdrawn})`, verdict.evidence.map(evidence))))],
@@ -147,30 +114,6 @@ async function show(name) {
   if (!$("host").open) $("host").showModal();
 }
 
-function confirm(question, effect, command) {
-  const form = $("confirm").querySelector("form");
-  form.reset();
-  $("question").textContent = question;
-  $("effect").textContent = effect;
-  $("refusal").textContent = "";
-  $("hours").hidden = command.verb !== "maintenance";
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    event.submitter.disabled = true;
-    const seconds = $("hours").hidden ? null : form.hours.value * 3600;
-    try {
-      const { answers: [{ refused }] } = await api("commands", { ...command, seconds, reason: form.reason.value, actor: "dashboard" });
-      if (refused) throw new Error(`Refused: ${refused}`);
-      $("confirm").close();
-    } catch (error) {
-      $("refusal").textContent = error.message;
-    }
-    event.submitter.disabled = false;
-    refresh();
-  };
-  $("confirm").showModal();
-}
-
 function drawPause(isPaused) {
   $("pause").textContent = isPaused ? "Resume automation" : "Pause automation";
   const effect = isPaused ? "It goes on from the verdicts that stand now." : "No host is cordoned, drained or repaired until a person resumes it.";
@@ -181,11 +124,17 @@ async function refresh() {
   try {
     const [overview, { events }] = await Promise.all([api("overview"), api("events?limit=20")]);
     const isPaused = overview.pauses.some((pause) => !pause.name);
-    const trouble = [isPaused && "automation is paused", lagSeconds > 10 && `${Math.round(lagSeconds)} s behind`, !overview.led && "no controller is at work"].filter(Boolean);
+    const trouble = [isPaused && "automation is paused", link.lagSeconds > 10 && `${Math.round(link.lagSeconds)} s behind`, !overview.led && "no controller is at work"].filter(Boolean);
     cluster ??= overview.clusters[0]?.cluster;
     $("status").textContent = [`${overview.mode} mode`, ...trouble].join(" · ");
     $("status").className = trouble.length ? "alarm" : "";
     drawPause(isPaused);
+    const view = location.hash.slice(1);
+    $("fleet").hidden = Object.hasOwn(VIEWS, view);
+    $("view").hidden = !$("fleet").hidden;
+    for (const tab of $("tabs").children) tab.ariaCurrent = tab.hash === `#${$("view").hidden ? "fleet" : view}` ? "page" : null;
+    if ($("host").open) await refreshHost();
+    if (!$("view").hidden) return await VIEWS[view](show);
     draw("board", overview.board, board);
     draw("clusters", { clusters: overview.clusters, chosen: cluster }, clusterButtons);
     draw("incidents", { open: overview.incidents, pauses: overview.pauses }, incidents);
@@ -193,7 +142,6 @@ async function refresh() {
     draw("latest", events, (all) => all.filter((event) => event.type !== "order").slice(-8).reverse().map((event) => eventLine(event, true)));
     if (cluster) draw("map", await api(`map?${query({ cluster })}`), rackMap);
     else draw("map", null, () => el("span", { class: "faint" }, "No host is listed or has reported yet."));
-    if ($("host").open) await refreshHost();
   } catch (error) {
     $("status").textContent = `Out of date: ${error.message}`;
     $("status").className = "alarm";
@@ -207,6 +155,8 @@ $("theme").onclick = () => {
   const isDark = (localStorage.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light")) === "dark";
   document.documentElement.dataset.theme = localStorage.theme = isDark ? "light" : "dark";
 };
+addEventListener("changed", refresh);
+addEventListener("hashchange", refresh);
 addEventListener("keydown", (event) => {
   if (event.key === "/" && event.target.tagName !== "INPUT") { event.preventDefault(); $("search").host.focus(); }
 });

@@ -1,0 +1,18 @@
+"""What every route needs."""
+
+from typing import Any
+
+import orjson
+from fastapi import HTTPException, Response
+
+from fleethealth.consumers.api.model import ReadModel, Row
+
+
+def reply(body: object, status: int = 200, headers: Any = None) -> Response:
+    return Response(orjson.dumps(body), status, headers, "application/json")
+
+
+def row_of(model: ReadModel, name: str) -> Row:
+    if row := model.rows.get(model.inventory.resolve(name)):
+        return row
+    raise HTTPException(404, f"no host {name[:300]!r} is listed or has reported")
