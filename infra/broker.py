@@ -53,6 +53,10 @@ def free_port(wanted: int = 0) -> int:
         return port
 
 
+def new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class LocalBroker:
     def __init__(
         self,
@@ -80,13 +84,20 @@ class LocalBroker:
 
     def start(self) -> None:
         """Returns once it answers. The folder is formatted the first time and resumed after that."""
+        self.prepare(new_cluster_id())
+        self.process.start()
+        self.wait_until_up()
+
+    def prepare(self, cluster_id: str) -> None:
+        """Apart from `start`, since the brokers of a cluster share an id and none answers until most are running."""
         folder = self._folder
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "server.properties").write_text(self._properties.format(port=self._port, controller_port=free_port()))
         (folder / "log4j2.properties").write_text(_LOGGING)
         if not (folder / "data" / "meta.properties").exists():
-            self._format()
-        self.process.start()
+            self._format(cluster_id)
+
+    def wait_until_up(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while not answers(self.bootstrap, 0.5):
             if not self.process.running or time.monotonic() > deadline:
@@ -96,8 +107,7 @@ class LocalBroker:
     def stop(self) -> None:
         stop_all([self.process], patience_seconds=30)
 
-    def _format(self) -> None:
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+    def _format(self, cluster_id: str) -> None:
         tool = ["-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}"]
         argv = [*self._java, *tool, "-c", "server.properties"]
         done = subprocess.run(argv, cwd=self._folder, capture_output=True, text=True, check=False)

@@ -1,0 +1,1 @@
+"""Kills and pauses brokers and roles under load, then audits what happened."""
