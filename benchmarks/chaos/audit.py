@@ -190,7 +190,12 @@ class Audit:
                 done.add(order_id)
         counts = Counter(call.action for call in self._journal.calls)
         self._checked = {f"{action} calls": counts[action] for action in self._settings.hooks}
-        self._seen = {"orders never carried out": len({order.ref for order in self._of("order")} - done)}
+        orders = self._of("order")
+        # A successor's new order for a step whose result it never heard has the same version of the host.
+        steps = Counter((order.action, order.subject, order.version) for order in orders if order.ref in done)
+        again = Counter(action for (action, *_), count in steps.items() if count > 1)
+        self._seen = {"orders never carried out": sum(order.ref not in done for order in orders)}
+        self._seen |= {f"{action} done again under a new order": count for action, count in again.items()}
 
     def controller_epochs(self) -> Iterator[str]:
         epoch = 0

@@ -60,7 +60,7 @@ class Plan:
     def budget(self) -> s.Budget:
         """The hourly limits are met late in the run, since no drain follows them."""
         counts = Counter(self.cluster_of[host] for host in {sickness.host for sickness in self.sicknesses}).values()
-        per_cluster = int(0.8 * max(counts))
+        per_cluster = int(0.65 * max(counts))
         per_fleet = int(0.95 * sum(min(count, per_cluster) for count in counts))
         return s.Budget(
             max_out_of_service=3, max_cordoned=4, cluster_drains_per_hour=per_cluster, fleet_drains_per_hour=per_fleet

@@ -18,6 +18,7 @@ from fleethealth.schemas.topics import Topics
 from fleethealth.stack import role_process
 
 _RESTART_SECONDS = 1
+_CAUGHT_UP_SECONDS = 5
 _LAST_LINES = 30
 
 
@@ -60,16 +61,17 @@ class Supervisor:
 
     def start(self, child: Child) -> None:
         self.left_down.discard(child)
-        self._log_starts[child] = child.log.stat().st_size if child.log.exists() else 0
         child.start()
+        self._log_starts[child] = child.log.stat().st_size  # only now, since a start may rotate the log
 
     def of(self, role: str) -> list[Child]:
         return [child for child in self.children if role_of(child) == role]
 
     def status(self, child: Child, since: float = 0) -> RoleStatus | None:
-        """What the running process last said, if it is ready and said so after this time."""
+        """What the running process last said, if it has caught up and said so after this time."""
         at, status = self._statuses.get(child.pid or 0, (0, None))
-        return status if child.running and status and status.ready and at >= since else None
+        has_caught_up = status and status.ready and status.lag_seconds < _CAUGHT_UP_SECONDS
+        return status if child.running and has_caught_up and at >= since else None
 
     def is_working(self, role: str, since: float, without: Child | None = None) -> bool:
         """All of its workers are ready, and between them they have the work, once."""
