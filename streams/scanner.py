@@ -15,7 +15,7 @@ import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition, murmur2
 
 from fleethealth.infra import kafka
-from fleethealth.infra.admin import Admin
+from fleethealth.infra.admin import Admin, patiently
 from fleethealth.infra.inventory_topic import inventory_records
 from fleethealth.infra.logs import warn_if_behind
 from fleethealth.infra.vitals import Vitals
@@ -216,7 +216,9 @@ class Scanner:
         span_ms = max(_WARM_UP_MS, ms(self._settings.rules.silence.dead_seconds))
         since = TopicPartition(committed.topic, committed.partition, max(int(committed.metadata or 0) - span_ms, 0))
         scanner.warming_up = True
-        with kafka.Reader(self._settings, self._heartbeats.offsets_for_times([since], timeout=60)) as reader:
+        # The client may not know that the leader of a partition it was not reading has changed, and is then refused.
+        starts = patiently(lambda: self._heartbeats.offsets_for_times([since], timeout=60))
+        with kafka.Reader(self._settings, starts) as reader:
             dealt_with = takewhile(lambda message: (message.offset() or 0) < committed.offset, reader.to_end())
             while batch := list(islice(dealt_with, _HEARTBEAT_BATCH)):
                 self._scan_heartbeats(batch)
