@@ -14,12 +14,11 @@ from fleethealth.schemas.settings import Budget, Hook, Settings
 from fleethealth.schemas.verdicts import Blame, Evidence, Origin, Verdict
 
 ROOT = Path(__file__).parents[1]
-sys.path.append(str(ROOT))  # the benchmarks are not installed
 
-from benchmarks.chaos.audit import LIMITS, Audit  # noqa: E402
-from benchmarks.chaos.faults import schedule  # noqa: E402
-from benchmarks.chaos.plan import HOOKS  # noqa: E402
-from benchmarks.chaos.records import Answer, Call, Journal, Logged  # noqa: E402
+from benchmarks.chaos.audit import LIMITS, Audit
+from benchmarks.chaos.faults import schedule
+from benchmarks.chaos.plan import HOOKS
+from benchmarks.chaos.records import Answer, Call, Journal, Logged
 
 
 class History:

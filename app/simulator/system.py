@@ -122,7 +122,10 @@ class System:
         for watcher in self.watchers:
             watcher(event)
         for item in event.evidence:
-            require(item.kind not in ("silent", "dead") or item.host in self.world.ever_down, f"{item.host} was never silent")
+            require(
+                item.kind not in ("silent", "dead") or item.host in self.world.ever_down,
+                f"{item.host} was never silent",
+            )
         self.checkers.on_event(event, self._commands[event.ref].duration_ms if event.type == "command" else 0)
         if event.type in ("page", "ticket"):
             self.agenda.after(self._on_call_seconds, partial(self._answer, event))
