@@ -3,6 +3,7 @@
 Offsets are committed last. Faults reach the broker first, then the liveness records that say they were sent.
 """
 
+import gc
 import logging
 import threading
 import time
@@ -32,7 +33,8 @@ log = logging.getLogger(__name__)
 _COMMIT_SECONDS = 1
 _ANNOUNCE_SECONDS = 3600  # so that any span of `faults` has its settings shortly before it
 _WARM_UP_MS = 60_000
-_HEARTBEAT_BATCH = 500  # larger ones outgrow the CPU's cache and set off the garbage collector
+_HEARTBEAT_BATCH = 500  # larger ones outgrow the CPU's cache
+_GC_THRESHOLD = 50_000  # at the usual 700, a wave of first heartbeats has the collector walk every host again and again
 _FAULTS_PER_RECORD = 200
 _MAX_RECORD_BYTES = 512 * 1024
 
@@ -58,6 +60,7 @@ class Scanner:
         self._ticks = 0
 
     def run(self) -> None:
+        gc.set_threshold(_GC_THRESHOLD)
         self._signals.subscribe([self._topics.signals], self._on_assign, self._on_revoke, self._on_lost)
         tick_at = commit_at = 0.0
         announce_at = time.monotonic() + _ANNOUNCE_SECONDS
@@ -110,12 +113,12 @@ class Scanner:
             scanner, messages = self._partitions[partition or 0], list(run)
             times_ms = map(itemgetter(1), map(Message.timestamp, messages))
             records = zip(map(Message.key, messages), map(Message.value, messages), times_ms, strict=True)
-            for index, error in scanner.on_heartbeat_records(records):
+            for index, reason in scanner.on_heartbeat_records(records):
                 if not scanner.warming_up:
-                    self._dead_letter(messages[index], error)
+                    self._dead_letter(messages[index], reason)
 
-    def _dead_letter(self, message: Message, error: BadInput) -> None:
-        letter = kafka.dead_letter(kafka.place_of(message), message.key(), message.value(), error)
+    def _dead_letter(self, message: Message, reason: object) -> None:
+        letter = kafka.dead_letter(kafka.place_of(message), message.key(), message.value(), reason)
         self._vitals.counts["dead letters"] += 1
         self._sender.send(self._topics.dead_letters, letter.topic, letter)
 

@@ -13,7 +13,7 @@ from fleethealth.infra.processes import Child, stop_all
 
 _POLL_SECONDS = 0.02
 _STALL_SECONDS = 180
-_WARM_UP_SHARE = 0.25  # holds every host's first heartbeat, and the JVM's compiling
+_WARM_UP_SHARE = 0.4  # holds every host's first heartbeat, and the JVM's compiling
 
 
 class Sample(NamedTuple):

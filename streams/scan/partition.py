@@ -91,10 +91,10 @@ class PartitionScanner:
 
     def on_heartbeat_record(self, key: bytes | None, value: bytes | None, append_ms: int) -> None:
         """Raises BadInput for a record that cannot be used."""
-        for _, error in self.on_heartbeat_records(((key, value, append_ms),)):
-            raise error
+        for _, reason in self.on_heartbeat_records(((key, value, append_ms),)):
+            raise BadInput(reason)
 
-    def on_heartbeat_records(self, records: Iterable[Record]) -> list[tuple[int, BadInput]]:
+    def on_heartbeat_records(self, records: Iterable[Record]) -> list[tuple[int, str]]:
         """The hot path. Returns the index of each record that cannot be used, and why."""
         roster, prefix, overheat_celsius = self.roster, self._prefix, self._overheat_celsius
         hosts, unusable = roster.hosts, []
@@ -118,7 +118,7 @@ class PartitionScanner:
             try:
                 self._read_whole(key, value)
             except BadInput as error:
-                unusable.append((index, error))
+                unusable.append((index, str(error)))
         return unusable
 
     def _read_whole(self, key: bytes | None, value: bytes | None) -> None:
