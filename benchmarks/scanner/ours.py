@@ -25,7 +25,9 @@ def run_scanners(backlog: Backlog, folder: Path, count: int = 1) -> tuple[list[C
     config.write_bytes(msgspec.json.encode(backlog.settings))
     argv = [sys.executable, "-m", "fleethealth", "scanner", "--config", str(config)]
     children = [Child("the scanner", argv, folder / f"scanner-{time.monotonic_ns()}.log") for _ in range(count)]
-    result = drain(backlog, children, (topics.group("scanner"), topics.group("scanner-heartbeats")), backlog.rounds)
+    # They stop short of the end, past which their own ticks make every host silent.
+    rounds = max(backlog.rounds * 4 // 5, backlog.planted_rounds)
+    result = drain(backlog, children, (topics.group("scanner"), topics.group("scanner-heartbeats")), rounds)
     shares = [_first_share(child) for child in children]
     if sorted(partition for share in shares for partition in share) != list(range(len(backlog.ends))):
         raise SystemExit(f"the scanners did not start together: they took partitions {shares}")
