@@ -8,17 +8,16 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from benchmarks.chaos.audit import LIMITS, Audit
+from benchmarks.chaos.faults import schedule
+from benchmarks.chaos.plan import HOOKS
+from benchmarks.chaos.records import Answer, Call, Journal, Logged
 from fleethealth.schemas.control import Assignment, Event, HostState, Standing
 from fleethealth.schemas.reports import DeadLetter, Signal
 from fleethealth.schemas.settings import Budget, Hook, Settings
 from fleethealth.schemas.verdicts import Blame, Evidence, Origin, Verdict
 
 ROOT = Path(__file__).parents[1]
-
-from benchmarks.chaos.audit import LIMITS, Audit
-from benchmarks.chaos.faults import schedule
-from benchmarks.chaos.plan import HOOKS
-from benchmarks.chaos.records import Answer, Call, Journal, Logged
 
 
 class History:

@@ -222,6 +222,8 @@ class PartitionScanner:
             signal_id = f"{watched.presence}-{watched.heard_ms}"
             self._emit(Signal(watched.host, kind, signal_id, code=code), self.roster.append_ms, self.roster.append_ms)
             self._output.liveness.append(self.roster.record_of(watched))
+        if period_ms := self._sampler.period_ms:
+            self.roster.sweep_at_ms = min(self.roster.sweep_at_ms, self.roster.clock_ms + max(period_ms // 50, 250))
 
     def _signal(self, watched: Watched, kind: Kind, at_ms: int, detail: str | None = None) -> None:
         self._emit(Signal(watched.host, kind, f"{kind}-{at_ms}", detail=detail), at_ms, self.roster.append_ms)
