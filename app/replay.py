@@ -15,7 +15,8 @@ from fleethealth.schemas.faults import Faults, FaultsRecord, Progress, RuleChang
 from fleethealth.schemas.inventory import Inventory, InventoryRecord
 from fleethealth.schemas.reports import Heartbeat, Signal
 from fleethealth.schemas.rollouts import RolloutCommand
-from fleethealth.schemas.settings import Rules, Settings, ms
+from fleethealth.schemas.rule_settings import Rules
+from fleethealth.schemas.settings import Settings, ms
 from fleethealth.schemas.verdicts import Finding
 from fleethealth.streams.rules.triage import Triage
 from fleethealth.streams.scan.partition import PartitionScanner

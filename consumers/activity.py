@@ -8,7 +8,8 @@ from fleethealth.infra.admin import Admin
 from fleethealth.schemas import codec
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.reports import Liveness
-from fleethealth.schemas.settings import Settings, WarningRule
+from fleethealth.schemas.rule_settings import WarningRule
+from fleethealth.schemas.settings import Settings
 
 
 class ActivityFeed:

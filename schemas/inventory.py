@@ -33,7 +33,7 @@ class ReportedHost(Struct, frozen=True, gc=False):
     replaced_ms: int = 0  # when the hardware under this name last changed
     boot_id: str | None = None
     orders: tuple[str, ...] = ()  # those that its agent takes
-    serials: tuple[str, ...] = ()
+    serials: str = ""  # a line each, which takes a third of the memory of a tuple
 
 
 class Retirement(Struct, frozen=True):

@@ -1,6 +1,5 @@
-"""Every setting and its default. `docs/settings.md` explains them."""
+"""Every setting and its default, with those of the rules in `rule_settings`. `docs/settings.md` explains them."""
 
-import math
 import re
 from fractions import Fraction
 from functools import lru_cache
@@ -9,14 +8,11 @@ from typing import Annotated, Literal, get_args
 from msgspec import Meta, Struct
 
 from fleethealth.schemas.errors import suggestion
-from fleethealth.schemas.heartbeat_values import COUNTERS, GAUGES
 from fleethealth.schemas.kinds import FROM_SCANNER, Kind
+from fleethealth.schemas.quantities import AtLeastOne, Period, Seconds, Share
+from fleethealth.schemas.rule_settings import Rules
 
 Mode = Literal["observe", "cordon", "repair", "simulate"]
-Seconds = Annotated[float, Meta(ge=0, le=366 * 86_400)]
-Period = Annotated[float, Meta(ge=0.001, le=366 * 86_400)]
-AtLeastOne = Annotated[int, Meta(ge=1, le=10_000_000)]
-Share = Annotated[float, Meta(ge=0, le=1)]
 Url = Annotated[str, Meta(pattern=r"\A(https?://\S+)?\Z")]
 Argv = tuple[str, ...]
 AgentOrder = Literal["diagnostics", "reset_gpu", "reboot", "burn_in"]
@@ -44,145 +40,6 @@ def resolve_limit(limit: Limit, host_count: int) -> int:
     if isinstance(limit, str) and (match := _PERCENTAGE.fullmatch(limit)) and (percent := Fraction(match[1])) <= 100:
         return max(int(percent * host_count / 100), _SMALLEST_PERCENTAGE_LIMIT) if percent else 0
     raise ValueError(f'{limit!r} is not a count, a percentage up to "100%", or a list of those')
-
-
-class Rule(Struct, frozen=True):
-    mode: Literal["on", "shadow", "off"] = "on"
-
-
-class JobRule(Rule, frozen=True):
-    hosts: AtLeastOne = 3
-    window_seconds: Period = 3600
-    quiet_seconds: Period = 3600
-    explained_before_seconds: Seconds = 60
-    explained_after_seconds: Seconds = 900
-
-
-class MachineRule(Rule, frozen=True):
-    jobs: AtLeastOne = 3
-    window_seconds: Period = 3600
-    decide_seconds: Seconds = 5
-
-
-class LinkRule(Rule, frozen=True):
-    hosts: AtLeastOne = 3
-    window_seconds: Period = 5
-    quiet_seconds: Period = 60
-
-
-class FlappingRule(Rule, frozen=True):
-    flaps: AtLeastOne = 3
-    window_seconds: Period = 600
-    decide_seconds: Seconds = 5
-
-
-class SuspectRule(Rule, frozen=True):
-    quiet_seconds: Period = 600
-
-
-class ConfirmedRule(Rule, frozen=True):
-    repeat_seconds: Period = 60
-    window_seconds: Period = 600
-
-
-class OutageRule(Rule, frozen=True):
-    window_seconds: Period = 60
-    hosts: AtLeastOne = 3
-    share: Share = 0.5
-    scattered_hosts: AtLeastOne = 5
-    scattered_share: Share = 0.02
-    grace_seconds: Seconds = 300
-
-
-class SilenceRule(Rule, frozen=True):
-    silent_seconds: Period = 30
-    dead_seconds: Period = 50
-    second_dead_seconds: Period = 300
-    goodbye_seconds: Period = 1200
-
-    def __post_init__(self) -> None:
-        if not self.silent_seconds < self.dead_seconds < self.second_dead_seconds:
-            raise ValueError("silent_seconds, dead_seconds and second_dead_seconds must each exceed the one before")
-
-
-class CorrelatedRule(Rule, frozen=True):
-    window_seconds: Period = 600
-    hosts: AtLeastOne = 5
-    share: Share = 0.2
-    always_hosts: AtLeastOne = 20
-    ongoing_seconds: Seconds = 90
-
-
-class WarningRule(Rule, frozen=True):
-    mode: Literal["on", "shadow", "off"] = "shadow"
-
-
-class RisingErrorsRule(WarningRule, frozen=True):
-    ecc_corrected: AtLeastOne = 10
-    remapped_rows: AtLeastOne = 1
-    nvlink_errors: AtLeastOne = 100
-    samples: AtLeastOne = 3
-    window_seconds: Period = 86_400
-
-
-class HotGpuRule(WarningRule, frozen=True):
-    celsius: Annotated[float, Meta(gt=0, le=100)] = 8
-    baseline_samples: AtLeastOne = 6
-    samples: AtLeastOne = 3
-    window_seconds: Period = 86_400
-
-
-class RepeatJobsRule(WarningRule, frozen=True):
-    jobs: AtLeastOne = 3
-    window_seconds: Period = 7 * 86_400
-    decide_seconds: Seconds = 5
-
-
-class Threshold(WarningRule, frozen=True):
-    """An operator's own rule on one of a GPU's values."""
-
-    value: str = ""
-    above: float | None = None
-    below: float | None = None
-    for_seconds: Seconds = 300
-    effect: Literal["when_idle", "suspect", "repair"] = "when_idle"
-
-    def __post_init__(self) -> None:
-        if self.value not in GAUGES + COUNTERS:
-            raise ValueError(f"value: {self.value!r} is not a GPU's value; {suggestion(self.value, GAUGES + COUNTERS)}")
-        limits = [limit for limit in (self.above, self.below) if limit is not None]
-        if len(limits) != 1 or not math.isfinite(limits[0]):
-            raise ValueError("give a number for either `above` or `below`")
-
-
-class Rules(Struct, frozen=True):
-    fold_seconds: Seconds = 5
-    late_seconds: Period = 900
-    hardware: Rule = Rule()
-    job: JobRule = JobRule()
-    machine: MachineRule = MachineRule()
-    link: LinkRule = LinkRule()
-    flapping: FlappingRule = FlappingRule()
-    suspect: SuspectRule = SuspectRule()
-    confirmed: ConfirmedRule = ConfirmedRule()
-    outage: OutageRule = OutageRule()
-    silence: SilenceRule = SilenceRule()
-    correlated: CorrelatedRule = CorrelatedRule()
-    trend_sample_seconds: Period = 3600
-    rising_errors: RisingErrorsRule = RisingErrorsRule()
-    hot_gpu: HotGpuRule = HotGpuRule()
-    repeat_jobs: RepeatJobsRule = RepeatJobsRule()
-    threshold_sample_seconds: Period = 60
-    thresholds: dict[str, Threshold] = {}
-
-    def __post_init__(self) -> None:
-        for name in self.thresholds:
-            if hasattr(self, name) or name in ("rollout", "new_hardware") or not re.fullmatch(r"[\w-]{1,60}", name):
-                raise ValueError(f"thresholds: {name!r} is taken, or is not up to 60 letters, digits, _ and -")
-
-    def by_name(self) -> dict[str, Rule]:
-        fields = {name: getattr(self, name) for name in self.__struct_fields__}
-        return {name: rule for name, rule in fields.items() if isinstance(rule, Rule)} | self.thresholds
 
 
 class Scorecards(Struct, frozen=True):

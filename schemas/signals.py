@@ -9,7 +9,8 @@ from fleethealth.schemas.errors import BadInput, shown, suggestion
 from fleethealth.schemas.fields import as_text, checked
 from fleethealth.schemas.kinds import FROM_SCANNER, KINDS
 from fleethealth.schemas.reports import MAX_DETAIL_CHARS, Signal
-from fleethealth.schemas.settings import Rules, ms
+from fleethealth.schemas.rule_settings import Rules
+from fleethealth.schemas.settings import ms
 from fleethealth.schemas.times import check_seconds, parse_seconds
 
 _TEXT_FIELDS = ("host", "id", "job", "owner", "gpu", "link", "code", "detail")

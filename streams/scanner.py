@@ -3,7 +3,6 @@
 Offsets are committed last. Faults reach the broker first, then the liveness records that say they were sent.
 """
 
-import gc
 import logging
 import threading
 import time
@@ -34,7 +33,6 @@ _COMMIT_SECONDS = 1
 _ANNOUNCE_SECONDS = 3600  # so that any span of `faults` has its settings shortly before it
 _WARM_UP_MS = 60_000
 _HEARTBEAT_BATCH = 500  # larger ones outgrow the CPU's cache
-_GC_THRESHOLD = 50_000  # at the usual 700, a wave of first heartbeats has the collector walk every host again and again
 _FAULTS_PER_RECORD = 200
 _MAX_RECORD_BYTES = 512 * 1024
 
@@ -60,7 +58,6 @@ class Scanner:
         self._ticks = 0
 
     def run(self) -> None:
-        gc.set_threshold(_GC_THRESHOLD)
         self._signals.subscribe([self._topics.signals], self._on_assign, self._on_revoke, self._on_lost)
         tick_at = commit_at = 0.0
         announce_at = time.monotonic() + _ANNOUNCE_SECONDS

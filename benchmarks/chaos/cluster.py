@@ -8,6 +8,7 @@ from confluent_kafka.admin import AdminClient, PartitionMetadata
 
 from fleethealth.infra.broker import LocalBroker, free_port, new_cluster_id
 from fleethealth.infra.kafka import client_config
+from fleethealth.schemas.settings import Settings
 
 NODES = (1, 2, 3)
 SESSION_SECONDS = 6  # of brokers and of roles
@@ -61,7 +62,7 @@ class Cluster:
 
     def partitions(self, seen_by: int) -> dict[tuple[str, int], PartitionMetadata]:
         """Kafka's own topics are among them. There are none if that broker does not answer."""
-        client = AdminClient(client_config(self.brokers[seen_by].bootstrap))
+        client = AdminClient(client_config(Settings(bootstrap=self.brokers[seen_by].bootstrap)))
         try:
             topics = client.list_topics(timeout=1).topics
         except KafkaException:

@@ -10,7 +10,8 @@ from fleethealth.consumers.lifecycle import advice, scorecards, standing
 from fleethealth.schemas.control import HostState, State
 from fleethealth.schemas.event_json import seconds
 from fleethealth.schemas.rollouts import Rollout
-from fleethealth.schemas.settings import WarningRule, ms
+from fleethealth.schemas.rule_settings import WarningRule
+from fleethealth.schemas.settings import ms
 
 Json = dict[str, Any]
 

@@ -65,7 +65,7 @@ def ticket(host: HostState, reason: str, inventory: Inventory) -> dict[str, Any]
         "cluster_hosts": inventory.budget_size(host.cluster),
         "job_hosts": host.job_hosts,
         **{name: getattr(profile, name) for name in ("rack", "model", "gpu_type", "driver", "firmware")},
-        "serials": reported.serials if reported else (),
+        "serials": reported.serials.splitlines() if reported else [],
         "evidence": evidence_json(host.evidence),
         "tried": host.tried,
     }

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from fleethealth.schemas.faults import Fault, Group, GroupKind
-from fleethealth.schemas.settings import Rule, Rules, ms
+from fleethealth.schemas.rule_settings import Rule, Rules
+from fleethealth.schemas.settings import ms
 from fleethealth.schemas.verdicts import (
     Blame,
     Blames,

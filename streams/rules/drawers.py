@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from fleethealth.schemas.faults import Fault, Group, HostNote, Scanned
 from fleethealth.schemas.kinds import Kind
-from fleethealth.schemas.settings import Rules
+from fleethealth.schemas.rule_settings import Rules
 from fleethealth.schemas.verdicts import Blame
 from fleethealth.streams.rules.ledger import Row
 

@@ -8,7 +8,7 @@ import msgspec
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import Fault, Faults, FaultsRecord, GroupResumed, HostNote, Progress, RuleChange
 from fleethealth.schemas.kinds import HARD, SOFT
-from fleethealth.schemas.settings import Rules
+from fleethealth.schemas.rule_settings import Rules
 from fleethealth.schemas.verdicts import Finding
 from fleethealth.streams.rules import correlated, hardware, jobs, links, silence, soft, warnings
 from fleethealth.streams.rules.context import Context

@@ -202,7 +202,7 @@ class PartitionScanner:
             before.replaced_ms if before.hardware_id in (None, hardware_id) else self.roster.append_ms,
             heartbeat.boot_id or before.boot_id,
             heartbeat.orders,
-            heartbeat.serials or before.serials,
+            "\n".join(heartbeat.serials) or before.serials,
         )
         if said != known:
             self._report(said)

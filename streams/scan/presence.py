@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from fleethealth.schemas.kinds import Kind
 from fleethealth.schemas.reports import Liveness, Presence
-from fleethealth.schemas.settings import SilenceRule, ms
+from fleethealth.schemas.rule_settings import SilenceRule
+from fleethealth.schemas.settings import ms
 from fleethealth.streams.scan.sampling import Samples
 
 MAX_CLOCK_STEP_MS = 1000

@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from fleethealth.schemas.heartbeat_values import COUNTERS, GAUGES
 from fleethealth.schemas.reports import Heartbeat, Signal
-from fleethealth.schemas.settings import Rules, Threshold, ms
+from fleethealth.schemas.rule_settings import Rules, Threshold
+from fleethealth.schemas.settings import ms
 from fleethealth.schemas.wording import duration
 
 _RISING = {

@@ -38,7 +38,7 @@ def test_the_ladder_uses_agent_and_bmc_and_ends_in_a_ticket_with_what_was_tried(
     caplog.set_level("DEBUG")
     rig = with_bmc(bmc, tmp_path, reimage=True, orders=("diagnostics", "reset_gpu", "burn_in"))
     rig.restart(hooks={"ticket": {"url": hook.url}})
-    rig.says("h0", serials=("0000:1b:00 1652",))
+    rig.says("h0", serials="0000:1b:00 1652")
     rig.blame("h0")
     rig.agent_does("h0", "diagnostics", detail="saved in /x")
     rig.agent_does("h0", "reset_gpu", "failed", "held")

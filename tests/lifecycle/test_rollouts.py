@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from fleethealth.consumers.lifecycle.rollouts import should_pause
+from fleethealth.consumers.lifecycle.waves import should_pause
 from fleethealth.schemas.rollouts import Plan, RolloutCommand
 from support import build
 from support.build import signal
