@@ -135,4 +135,6 @@ def read_heartbeats(path: Path) -> list[tuple[int, Heartbeat]]:
         except BadInput as error:
             problems.add(place, error)
     problems.raise_any()
+    if not heartbeats:
+        raise BadInput(f"{path} holds no heartbeats")
     return sorted(heartbeats, key=lambda pair: pair[0])

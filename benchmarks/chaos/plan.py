@@ -10,6 +10,7 @@ from benchmarks.chaos.cluster import SESSION_SECONDS
 from fleethealth.schemas import settings as s
 from fleethealth.schemas.inventory import ListedHost
 from fleethealth.schemas.reports import Profile
+from fleethealth.schemas.rule_settings import CorrelatedRule, Rules
 
 CLUSTERS = tuple(f"cluster-{n}" for n in range(4))
 HOOKS = ("cordon", "uncordon", "drain", "reset_gpu", "reboot", "burn_in")
@@ -73,7 +74,7 @@ class Plan:
             kafka=s.Kafka(session_seconds=SESSION_SECONDS, connect_seconds=30),
             monitoring=s.Monitoring(remote_write_url=f"{site_url}/metrics"),
             # So many faults would rightly pause every rack until a person resumed it.
-            rules=s.Rules(correlated=s.CorrelatedRule(mode="off")),
+            rules=Rules(correlated=CorrelatedRule(mode="off")),
             budget=self.budget(),
             repair=s.Repair(hold_seconds=1, action_seconds=20, burn_in_deadline_seconds=15),
             scheduler=s.Scheduler(poll_seconds=1),
