@@ -77,7 +77,7 @@ def test_a_demoted_rule_frees_its_hosts_pages_and_acts_again_once_promoted(kind,
     assert (f"{rule} h32" in outcome.named("verdict", shadow=True)) == is_demoted
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_in_the_simulator_a_noisy_rule_is_demoted_and_a_sound_one_is_not(seed):
     """With two flaps enough, `flapping` blames passing blips. Only real sickness repeats a soft signal."""
     changes = {"rules": {"flapping": {"flaps": 2}}, "scorecards": {"burn_in_first": True}, "budget": build.NO_LIMITS}

@@ -70,9 +70,12 @@ def test_after_a_run_with_kills_a_replay_gives_exactly_the_live_verdicts(live, t
         '[rules]\njob = { hosts = 4 }\nmachine = { mode = "off" }\n[budget]\nfleet_drains_per_hour = 9'
     )
     differences = replay("--from", start, "--config", tmp_path / "other.toml").of("difference")
-    assert {(d["only"], d["event"].get("subject") or d["event"]["host"]) for d in differences} == {
-        ("live", f"h{n}") for n in (40, 48, 56)
+    changed = {
+        (d["only"], d["event"].get("rule", "drain"), d["event"].get("subject") or d["event"]["host"])
+        for d in differences
     }
+    gone_and_new = (("live", "machine"), ("live", "drain"), ("replay", "repeat_jobs"))
+    assert changed == {(*what, f"h{n}") for what in gone_and_new for n in (40, 48, 56)}
 
     files = (tmp_path / "saved.jsonl", "--inventory", tmp_path / "saved.json")
     assert "Saved 16 signals" in build.fleethealth("export", *files, "--from", "1h").stdout
