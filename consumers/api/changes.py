@@ -19,15 +19,19 @@ from fleethealth.schemas.settings import ms
 HostVerb = Literal[
     "cordon", "uncordon", "drain", "release", "retire", "maintenance", "burn_in", "quarantine", "false_alarm", "confirm"
 ]
+_SHAPES: dict[str, type[shapes.HostCommand]] = {
+    "drain": shapes.Drain,
+    "maintenance": shapes.Maintenance,
+    "false_alarm": shapes.Judgement,
+    "confirm": shapes.Judgement,
+}
 
 
 def commands(model: ReadModel, feed: Feed, access: Access) -> APIRouter:
     router = APIRouter(prefix="/v1")
     holder = Depends(access.operator)
 
-    async def give(
-        verb: Verb, subjects: Sequence[str | None], body: shapes.HostCommand, name: str | None
-    ) -> list[Event]:
+    async def give(verb: Verb, subjects: Sequence[str | None], body: shapes.Commands, name: str | None) -> list[Event]:
         if (verb == "maintenance") != (body.seconds is not None):
             raise HTTPException(422, "seconds: `maintenance` needs it, and no other command takes it")
         if (verb != "drain" and (body.rung or not body.repair)) or (body.rung and not body.repair):
@@ -41,10 +45,12 @@ def commands(model: ReadModel, feed: Feed, access: Access) -> APIRouter:
         return await feed.give([Command(uuid.uuid4().hex, verb, subject, **fields) for subject in subjects])
 
     def add_verb(verb: HostVerb) -> None:
+        shape = _SHAPES.get(verb, shapes.HostCommand)
+
         @router.post(f"/hosts/{{host:path}}/{verb}", response_model=shapes.Host, name=verb)
-        async def command(host: str, body: shapes.HostCommand, name: str | None = holder) -> Response:
+        async def command(host: str, body: shape, name: str | None = holder) -> Response:  # type: ignore[valid-type]
             row = row_of(model, host)
-            (answer,) = await give(verb, [row.host], body, name)
+            (answer,) = await give(verb, [row.host], shapes.Commands(verb=verb, **dict(body)), name)
             if answer.refused:
                 raise HTTPException(409, answer.reason)
             return reply(views.host_view(model, row))

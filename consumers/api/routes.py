@@ -51,6 +51,8 @@ def create_app(
     async def on_refusal(request: Request, error: RoutingError) -> Response:
         if error.status_code == 405 and request.url.path.rpartition("/")[2] in get_args(changes.HostVerb):
             error.headers = {"Allow": "POST"}  # the route for a host's name matches this path too
+        elif error.status_code == 405 and request.url.path == "/v1/rollouts":
+            error.headers = {"Allow": "GET, POST"}  # the router names only the first route that matches
         return reply({"error": error.detail}, error.status_code, error.headers)
 
     @app.exception_handler(RequestValidationError)

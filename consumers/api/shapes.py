@@ -12,6 +12,7 @@ from fleethealth.schemas.rollouts import MAX_NAMED_HOSTS, Part
 MAX_COMMAND_SUBJECTS = 1000
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS, pattern=r"^[^\x00-\x1f\x7f]+$")]
+HoldSeconds = Annotated[float, Field(ge=0, le=MAX_MAINTENANCE_MS // 1000)]
 
 
 class Why(BaseModel):
@@ -33,15 +34,25 @@ class NewRollout(Why):
 
 class HostCommand(Why):
     expected_version: Annotated[int, Field(ge=0, lt=2**53)] | None = None
-    rule: Name | None = Field(None, description="false_alarm, confirm: only this rule's case")
-    seconds: Annotated[float, Field(ge=0, le=MAX_MAINTENANCE_MS // 1000)] | None = Field(
-        None, description="maintenance"
-    )
-    rung: Rung | None = Field(None, description="drain: the rung to start at")
-    repair: bool = Field(True, description="drain: false leaves the host empty and cordoned")
 
 
-class Commands(HostCommand):
+class Drain(HostCommand):
+    rung: Rung | None = Field(None, description="The rung to start at")
+    repair: bool = Field(True, description="False leaves the host empty and cordoned, and takes no rung")
+
+
+class Maintenance(HostCommand):
+    seconds: HoldSeconds
+
+
+class Judgement(HostCommand):
+    rule: Name | None = Field(None, description="Only this rule's case")
+
+
+class Commands(Drain, Judgement):
+    """It takes the fields of its verb's own route."""
+
+    seconds: HoldSeconds | None = None
     verb: Verb
     subjects: Annotated[list[Name], Field(max_length=MAX_COMMAND_SUBJECTS, description="Hosts, groups, or none")] = []
     group_kind: GroupKind | None = None

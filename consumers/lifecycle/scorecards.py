@@ -24,7 +24,7 @@ def tally(hosts: Iterable[HostState], since_ms: int, promoted_ms: Mapping[str, i
     scores: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for case in (case for host in hosts for case in host.cases):
         if case.opened_ms >= max(since_ms, promoted_ms.get(case.rule, 0)):
-            scores[case.rule].update({"cases": 1, case.outcome or "unknown": 1, "followed": case.fault_followed})
+            scores[case.rule].update({"cases": 1, case.outcome or "unknown": 1, "followed": int(case.fault_followed)})
     return scores
 
 
