@@ -8,27 +8,25 @@ from fleethealth.infra.admin import Admin
 from fleethealth.schemas import codec
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.reports import Liveness
-from fleethealth.schemas.rule_settings import WarningRule
 from fleethealth.schemas.settings import Settings
 
 
 class ActivityFeed:
-    """Follows `liveness`, which is as large as the fleet, only if a warning is on or `is_needed`."""
+    """Follows `liveness`, which is as large as the fleet, and so is opened only once a repair waits."""
 
-    def __init__(self, settings: Settings, *, is_needed: bool) -> None:
-        self._reader: kafka.Reader | None = None
-        self._unread: list[Activity] = []
-        if is_needed or any(isinstance(r, WarningRule) and r.mode == "on" for r in settings.rules.by_name().values()):
-            admin = Admin(settings)
-            topic = admin.topics.liveness
-            self._reader = kafka.Reader.of(settings, topic, range(admin.partition_count(topic)))
-            self._unread = [_activity(message.key(), message.value()) for message in self._reader.to_end()]
+    def __init__(self, settings: Settings) -> None:
+        admin = Admin(settings)
+        self._reader = kafka.Reader.of(
+            settings, admin.topics.liveness, range(admin.partition_count(admin.topics.liveness))
+        )
+
+    def busy_hosts(self) -> set[str]:
+        """Call it once, before `poll`."""
+        latest = dict(_activity(message.key(), message.value()) for message in self._reader.to_end())
+        return {host for host, is_busy in latest.items() if is_busy}
 
     def poll(self) -> Iterator[Activity]:
-        unread, self._unread = self._unread, []
-        yield from unread
-        for message in self._reader.poll(most=2000) if self._reader else ():
-            yield _activity(message.key(), message.value())
+        return (_activity(message.key(), message.value()) for message in self._reader.poll(most=2000))
 
 
 def _activity(key: bytes | None, value: bytes | None) -> Activity:

@@ -93,7 +93,7 @@ class Leader:
             rollouts=state.rollouts,
             live=True,
         )
-        self._activity = ActivityFeed(settings, is_needed=any(host.planned for host in state.hosts))
+        self._activity: ActivityFeed | None = None
         self._epoch = self._lifecycle.fleet.epoch
         self._offsets = {topics.verdicts: checkpoint.verdicts_offset, topics.commands: checkpoint.commands_offset}
         self._inputs = kafka.Reader(settings, [TopicPartition(topic, 0, at) for topic, at in self._offsets.items()])
@@ -176,7 +176,10 @@ class Leader:
             lifecycle.fleet.tell("leader", "controller", f"{self._name} in epoch {self._epoch}")
         for listing in inventory_records(self._inventory_feed.poll(most=20_000)):
             lifecycle.on_inventory(listing)
-        for report in (*self._activity.poll(), *self._outside.poll(lifecycle.fleet.now_ms)):
+        if self._activity is None and lifecycle.fleet.wants_busy:
+            self._activity = ActivityFeed(self._settings)
+            lifecycle.on_busy_hosts(self._activity.busy_hosts())
+        for report in (*(self._activity.poll() if self._activity else ()), *self._outside.poll(lifecycle.fleet.now_ms)):
             lifecycle.on_report(report)
         for message, record in _in_time_order(backlog):
             place = kafka.place_of(message)

@@ -68,6 +68,7 @@ class Order(Struct, frozen=True):
     boot_id: str | None = None  # the boot that it is meant for
     handed_epoch: int = 0  # once this is set, gateways hand it to the agent
     stalled: str | None = None  # why it cannot start; it has no deadline meanwhile
+    held: str | None = None  # likewise, by someone's decision that came before it began
 
     @property
     def attempt(self) -> str:
@@ -123,6 +124,7 @@ class HostState(Struct):
     planned: tuple[Standing, ...] = ()  # warnings, which stand once the host is idle
     cases: tuple[Case, ...] = ()
     update: Update | None = None
+    earlier_update: Update | None = None  # another rollout's, until this one has changed the host
     scheduler_sees: Literal["up", "down"] | None = None
 
     mark: Literal["ours", "theirs", "to_lift"] | None = None  # the cordon in a real scheduler, as last seen
@@ -193,6 +195,7 @@ class Checkpoint(Struct, frozen=True):
     pauses: tuple[Pause, ...] = ()
     limit_pages_ms: dict[str, int] = {}
     modes: dict[str, Mode] = {}  # by cluster; the fleet's is under ""
+    schedulers: dict[str, str] = {}  # likewise, what places cordons
     demoted_ms: dict[str, int] = {}  # by rule
     promoted_ms: dict[str, int] = {}
 

@@ -41,7 +41,7 @@ class Act:
         elif self._retry_at is None:
             self._retry_at, self._has_said_stalled = time.monotonic() + _RETRY_POLLS * poll_seconds, False
         # A stall means that nothing was done, so nothing may be done while word of one is on its way.
-        if order.handed_epoch or self._has_said_stalled or time.monotonic() < (self._retry_at or 0):
+        if order.handed_epoch or order.held or self._has_said_stalled or time.monotonic() < (self._retry_at or 0):
             return poll_seconds
         try:
             self._check_host(host, order)

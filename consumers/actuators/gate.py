@@ -55,6 +55,8 @@ class Gate:
             order = current.order
             if order is None or host.order is None or order.attempt != host.order.attempt or order.stalled:
                 raise Shut("the order no longer stands")
+            if order.held:
+                raise Shut(order.held)
             if order.action != "drain" and self.now_ms() >= order.deadline_ms:  # an overdue drain goes on
                 raise Shut("the order is past its deadline")
 

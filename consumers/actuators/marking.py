@@ -32,7 +32,7 @@ class Marking:
         watched, scheduler = self._watched[name], site.scheduler(host.cluster)
         if not self._is_watched(host):
             watched.pop(host.host, None)
-        elif watched.get(host.host) != host.version:
+        elif watched.get(host.host) != host.version or (host.mark is None and not self._is_looking(host.host)):
             watched[host.host] = host.version
             self._look_at(host)
             if scheduler and f"sweep {name}" not in self._errands:
@@ -40,8 +40,11 @@ class Marking:
 
     def poll(self) -> None:
         while not self._to_look_at.empty():
-            if f"mark {(name := self._to_look_at.get())}" not in self._errands:
+            if not self._is_looking(name := self._to_look_at.get()):
                 self._look_at(self._site.gate.hosts[name])
+
+    def _is_looking(self, host: str) -> bool:
+        return f"mark {host}" in self._errands
 
     def _is_watched(self, host: HostState) -> bool:
         wanted = marks.needs_attention(host) or standing.is_silent(host)

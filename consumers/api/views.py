@@ -24,12 +24,13 @@ _MAP_RACK_HOSTS = 72
 def host_view(model: ReadModel, row: Row) -> Json:
     stored, profile = row.stored or HostState(row.host, row.cluster), row.profile
     order, in_maintenance = stored.order, stored.maintenance_until_ms > model.now_ms
+    obstacle = order and (order.stalled or order.held)
     parts = (
         stored.cordoned_by and f"cordoned by {stored.cordoned_by}",
         in_maintenance and "in maintenance",
         stored.standing and standing.reason(stored),
         stored.planned and f"to be repaired when idle: {stored.planned[-1].reason}",
-        order and f"{order.action} {f'cannot start: {order.stalled}' if order.stalled else 'is under way'}",
+        order and f"{order.action} {f'cannot start: {obstacle}' if obstacle else 'is under way'}",
         stored.mark != "theirs" and stored.mark_note,
         stored.waiting_for and f"waiting: {stored.waiting_for}",
         stored.passes_ms is not None and "passed its burn-in, and is watched a little longer",

@@ -20,7 +20,8 @@ def paused_groups(incidents: Iterable[Incident], pauses: Iterable[Pause]) -> lis
 
 
 def next_for_host(host: HostState, mode: Mode, groups: Iterable[str]) -> str:
-    name, waiting, order = host.host, host.waiting_for or "", host.order
+    name, order = host.host, host.order
+    waiting = host.waiting_for or (order and order.held) or ""
     if host.state in ("quarantined", "retired"):
         retire = f"; or {run('retire', name)}" if host.state == "quarantined" else ""
         return f"Once it is mended, {run('release', name)}{retire}."

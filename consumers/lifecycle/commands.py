@@ -162,6 +162,9 @@ def _maintenance(fleet: Fleet, host: HostState, command: Command) -> None:
     host.maintenance_until_ms = fleet.now_ms + command.duration_ms
     if command.duration_ms:
         host.drained_by = None
+        if host.state == "draining" and fleet.settings.mode_of(host.cluster) == "cordon":  # nothing would resume it
+            repair.abandon(fleet, host)
+            fleet.move(host, "cordoned", command.reason, command.actor)
     fleet.changes.notes.append(HostNote(host.cluster, host.host, "held", fleet.now_ms, host.maintenance_until_ms))
 
 

@@ -66,7 +66,8 @@ class Fleet:
         self.limit_pages_ms = dict(checkpoint.limit_pages_ms)
         self.demoted_ms, self.promoted_ms = dict(checkpoint.demoted_ms), dict(checkpoint.promoted_ms)
         self.rollouts: dict[str, Rollout] = {}
-        self.busy: set[str] = set()  # hosts that run a job; followed only where a rule waits for idleness
+        self.busy: set[str] | None = None if live else set()  # hosts that run a job; None while that is unknown
+        self.wants_busy = False
         self.hosts = {host.host: host for host in hosts}
         self.judged = {host.host for host in self.hosts.values() if any(case.outcome for case in host.cases)}
         for host in self.hosts.values():  # a standby's inventory may lack its predecessor's last commit

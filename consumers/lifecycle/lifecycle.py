@@ -71,7 +71,7 @@ class Lifecycle:
         self.fleet = Fleet(settings, inventory, rungs_of, checkpoint, hosts, open_incidents, live=live)
         self.outbox = Outbox(self.fleet, notices)
         self._jobs = Jobs(self.fleet, jobs)
-        self._modes = checkpoint.modes
+        self._modes, self._schedulers, self._has_settled = checkpoint.modes, checkpoint.schedulers, False
         self._admission = Admission(self.fleet)
         self._rollouts = Rollouts(self.fleet, self._admission, rollouts)
         self._applied = {mark.partition: (mark.offset, mark.at_ms, set(mark.indexes)) for mark in checkpoint.applied}
@@ -125,7 +125,8 @@ class Lifecycle:
         elif isinstance(report, FenceRaised):
             self._jobs.on_fence(report)
         elif isinstance(report, Activity):
-            (self.fleet.busy.add if report.is_busy else self.fleet.busy.discard)(report.host)
+            busy = self.fleet.busy if self.fleet.busy is not None else set()
+            (busy.add if report.is_busy else busy.discard)(report.host)
             if (host := self.fleet.hosts.get(report.host)) and host.planned:
                 self.fleet.to_review[report.host] = None
         elif (host := self.fleet.hosts.get(report.host)) is None:
@@ -140,6 +141,11 @@ class Lifecycle:
             host.scheduler_sees = report.view
             self.fleet.touch(host)
 
+    def on_busy_hosts(self, busy: set[str]) -> None:
+        """All of them. Reports of `Activity` keep it current."""
+        self.fleet.busy = busy
+        self.fleet.review_all()
+
     def on_inventory(self, record: InventoryRecord) -> None:
         if not isinstance(record, Retirement):  # those are this controller's own, and already applied
             self.fleet.inventory.apply(record)
@@ -148,9 +154,9 @@ class Lifecycle:
     def settle(self) -> Changes:
         fleet = self.fleet
         self._follow_inventory()
-        if fleet.live and (now := modes.by_cluster(fleet.settings)) != self._modes:
-            modes.on_change(fleet, self._modes or now)
-            self._modes = now
+        if fleet.live and not self._has_settled:
+            self._follow_settings()
+        self._has_settled = True
         while self._timers and self._timers[0][0] <= fleet.now_ms:
             due_ms, name = heapq.heappop(self._timers)
             if self._due_ms.get(name) == due_ms:
@@ -187,6 +193,7 @@ class Lifecycle:
             pauses=tuple(fleet.pauses),
             limit_pages_ms=dict(fleet.limit_pages_ms),
             modes=self._modes,
+            schedulers=self._schedulers,
             demoted_ms=dict(fleet.demoted_ms),
             promoted_ms=dict(fleet.promoted_ms),
         )
@@ -202,6 +209,15 @@ class Lifecycle:
             return True
         seen.add(origin.index)
         return False
+
+    def _follow_settings(self) -> None:
+        """They are read at a start, and may differ from the last controller's."""
+        fleet, modes_before, schedulers_before = self.fleet, self._modes, self._schedulers
+        self._modes, self._schedulers = modes.by_cluster(fleet.settings), modes.schedulers_by_cluster(fleet.settings)
+        before = modes_before or self._modes
+        self._rollouts.on_new_modes(lambda cluster: before.get(cluster, before[""]) != fleet.settings.mode_of(cluster))
+        modes.on_change(fleet, before)
+        modes.on_new_schedulers(fleet, schedulers_before or self._schedulers, self._schedulers)
 
     def _follow_inventory(self) -> None:
         fleet, inventory = self.fleet, self.fleet.inventory

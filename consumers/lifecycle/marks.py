@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from fleethealth.consumers.lifecycle import commands, repair
+from fleethealth.consumers.lifecycle import commands, repair, standing
 from fleethealth.consumers.lifecycle.fleet import Fleet
 from fleethealth.schemas.control import HostState
 
@@ -20,7 +20,8 @@ class Mark(NamedTuple):
 
 def needs_attention(host: HostState) -> bool:
     """A fast path's mark on a healthy host is left alone: its verdict may still be on the way."""
-    return host.mark == "to_lift" or host.state not in ("healthy", "retired")
+    is_untested = any(verdict.rule == standing.NEW_HARDWARE for verdict in host.standing)
+    return (host.mark == "to_lift" and not is_untested) or host.state not in ("healthy", "retired")
 
 
 def step_for(host: HostState, hold: Literal["none", "ours", "theirs"]) -> Step:
@@ -38,7 +39,8 @@ def on_mark(fleet: Fleet, host: HostState, report: Mark) -> None:
         return
     before = host.mark, host.mark_note
     if report.hold == "lifted":
-        commands.vouch_for(fleet, host, "its cordon was lifted there", "the scheduler's operator")
+        if host.mark == "ours":
+            commands.vouch_for(fleet, host, "its cordon was lifted there", "the scheduler's operator")
     elif report.hold == "unknown":
         if host.mark_note is None and not fleet.in_maintenance(host):
             what = "lifted" if host.state == "healthy" else "placed or checked"

@@ -56,14 +56,13 @@ def on_outcome(fleet: Fleet, host: HostState, outcome: Outcome) -> None:
     detail = f": {outcome.detail}" if outcome.detail else ""
     result, host.job_hosts = outcome.result, max(host.job_hosts, outcome.job_hosts)
     if result == "began" or (result == "done" and _needs_proof(order)):
-        host.order = replace(order, began=True)
+        host.order = replace(order, began=True, held=None)
     elif result == "handed":
-        host.order = replace(order, handed_epoch=fleet.epoch)
+        host.order = order if order.held else replace(order, handed_epoch=fleet.epoch)
     elif order.action == "drain" and result != "done":
         fleet.page_once(host, f"its drain is refused{detail}")
     elif result == "stalled" and host.state != "draining":
-        host.order = replace(order, stalled=outcome.detail, began=False, handed_epoch=0)
-        fleet.page_once(host, f"{_label(order)} cannot start{detail}")
+        host.order = replace(order, stalled=outcome.detail, began=False, handed_epoch=0, held=None)
     elif result == "ready":
         if order.stalled is not None and not _frozen(fleet, host, order.action):
             times = {"issued_ms": fleet.now_ms, "deadline_ms": _deadline_ms(fleet, order.action)}
@@ -78,8 +77,13 @@ def on_outcome(fleet: Fleet, host: HostState, outcome: Outcome) -> None:
 
 
 def on_result(fleet: Fleet, host: HostState, result: OrderResult) -> None:
-    if host.order and host.order.handed_epoch and host.order.attempt == result.attempt:
+    if host.order and host.order.attempt == result.attempt and _is_with_the_agent(host.order):
         on_outcome(fleet, host, Outcome(host.host, host.order.id, result.result, result.detail))
+
+
+def _is_with_the_agent(order: Order) -> bool:
+    """A change of mode takes an order back from the gateways, perhaps just after the agent has had it."""
+    return order.via == "agent" and order.stalled is None
 
 
 def review(fleet: Fleet, host: HostState) -> None:
@@ -106,10 +110,18 @@ def _watch_order(fleet: Fleet, host: HostState, order: Order) -> None:
                 fleet.page_once(host, "its drain is past its deadline, and goes on")
         elif not _frozen(fleet, host, order.action):
             _order_drain(fleet, host, urgency)
+    elif host.doomed and host.state == "remediating" and _is_unstarted(fleet, order):
+        host.order, host.failure, host.paged = None, host.doomed, False
+        fleet.save(host)
     elif order.stalled is not None:
-        return
+        fleet.page_once(host, f"{_label(order)} cannot start: {order.stalled}")
     elif _is_proved(fleet, host, order):
         _end_order(fleet, host, order, None)
+    elif _is_unstarted(fleet, order) and ((obstacle := _frozen(fleet, host, order.action)) or order.held):
+        if obstacle != order.held:
+            times = {"deadline_ms": _deadline_ms(fleet, order.action), "boot_id": fleet.boot_id(host)}
+            host.order = replace(order, held=obstacle, **times)
+            fleet.save(host)
     elif overdue and order.id in fleet.inherited_orders and not order.began and not order.is_retry:
         if not _frozen(fleet, host, order.action):
             _order(
@@ -117,6 +129,12 @@ def _watch_order(fleet: Fleet, host: HostState, order: Order) -> None:
             )
     elif overdue:
         _end_order(fleet, host, order, f"{_label(order)} gave no result by its deadline")
+
+
+def _is_unstarted(fleet: Fleet, order: Order) -> bool:
+    """A real order waits for a last look at the scheduler. A predecessor's call to a BMC or hook may have been made."""
+    is_known = order.via == "agent" or order.stalled is not None or order.id not in fleet.inherited_orders
+    return order.via is not None and is_known and not (order.began or order.handed_epoch)
 
 
 def _needs_proof(order: Order) -> bool:
@@ -137,7 +155,9 @@ def _end_order(fleet: Fleet, host: HostState, order: Order, failure: str | None,
     if order.action != "drain":
         host.tried = (*host.tried, failure or f"{_label(order)} done{detail}")[-_KEPT_TRIES:]
     if host.state == "remediating":
+        still_planned = host.planned if order.action == "update" else ()
         fleet.clear_evidence(host)
+        host.planned = still_planned
     elif host.state == "validating" and failure is None:
         host.passes_ms = fleet.now_ms + ms(fleet.settings.repair.hold_seconds)
     fleet.touch(host)
@@ -191,7 +211,7 @@ def _before_the_first_rung(fleet: Fleet, host: HostState) -> tuple[Action, str] 
 def begin_update(fleet: Fleet, host: HostState) -> None:
     update = host.update
     if update is not None:
-        host.update = replace(update, status="updating")
+        host.update, host.earlier_update = replace(update, status="updating"), None
         host.rung = host.failure = host.doomed = None
         reason = f"rollout {update.rollout} takes its {update.part} to {update.target}"
         fleet.move(host, "remediating", reason, rung="update")

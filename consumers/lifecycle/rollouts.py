@@ -1,6 +1,7 @@
 """The fleet's rollouts, and people's commands to them."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -46,9 +47,18 @@ class Rollouts:
 
     def advance(self) -> bool:
         """Called when no repair can start. True if a host needs another look."""
+        promised: Counter[str] = sum((run.promised() for run in self._runs.values()), Counter())
         for run in self._runs.values():
-            run.advance(self._admission)
+            run.advance(self._admission, promised)
         return bool(self._fleet.to_review)
+
+    def on_new_modes(self, has_changed: Callable[[str], bool]) -> None:
+        """What was begun in a simulation must not go on for real, nor the other way round."""
+        for run in self._runs.values():
+            if run.rollout.state in _UNFINISHED and any(
+                map(has_changed, set(map(self._fleet.inventory.cluster, run.members)))
+            ):
+                run.stop("aborted", "the mode of its hosts was changed")
 
     def next_due_ms(self) -> int | None:
         fleet = self._fleet
@@ -93,6 +103,10 @@ class Rollouts:
                 raise Refused(f"the rollout {name} is unfinished on some of these hosts")
         if before := self._runs.get(rollout.name):
             before.release_waiting()
+        for host in (fleet.hosts[name] for name in members if rollout.is_back):
+            if host.update and host.update.is_back and host.update.status in ("failed", "skipped"):  # another try
+                host.update = replace(host.update, status="pending")
+                fleet.save(host)
         fleet.rollouts[rollout.name] = rollout
         self._runs[rollout.name] = Run(fleet, rollout.name)
         what = "what they had" if rollout.is_back else f"{rollout.plan.part} {rollout.plan.version}"

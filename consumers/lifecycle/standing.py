@@ -41,6 +41,8 @@ def add(fleet: Fleet, verdict: Verdict) -> None:
         return
     new = Standing(blame.id, blame.rule, kind, is_repair, oldest.at_ms, fleet.now_ms, reason, stale, verdict.expires_ms)
     alike = [old for old in host.standing if (old.rule, old.kind, old.stale) == (new.rule, kind, stale)]
+    if host.mark == "ours" and not alike and fleet.settings.scheduler_of(host.cluster).kind != "none":
+        host.mark = None  # whoever may have lifted the cordon since it was last seen did not know of this
     surplus = sorted(alike, key=lambda old: (old.repair, old.oldest_ms))[: max(len(alike) + 1 - _KEPT_ALIKE, 0)]
     host.standing = (*(old for old in host.standing if old not in surplus), new)
     evidence = tuple(dict.fromkeys((*host.evidence, *verdict.evidence)))
@@ -61,7 +63,9 @@ def drop(fleet: Fleet, host: HostState, is_void: Callable[[Standing], bool]) -> 
 
 def take_up_planned(fleet: Fleet, host: HostState) -> None:
     """A warning costs no job its host: it stands only once the host is idle."""
-    if host.planned and host.host not in fleet.busy and host.state in ("healthy", "suspect", "cordoned"):
+    fleet.wants_busy |= bool(host.planned)
+    is_idle = fleet.busy is not None and host.host not in fleet.busy
+    if host.planned and is_idle and host.state in ("healthy", "suspect", "cordoned"):
         due = (replace(warning, arrived_ms=fleet.now_ms, expires_ms=None) for warning in host.planned)
         rules = {warning.rule for warning in host.planned}
         host.standing, host.planned = (*(old for old in host.standing if old.rule not in rules), *due), ()

@@ -35,6 +35,7 @@ class Run:
         self._in_flight: dict[str, None] = {}
         self._in_wave: set[str] = set()
         self._rest_failed: set[str] = set()
+        self._fruitless: dict[str, tuple[object, bool]] = {}  # by cluster, a search that need not be made again
         members = members_of(fleet, self.rollout)
         self.members = set(members)
         for member in members:
@@ -48,6 +49,7 @@ class Run:
         name, rollout = host.host, self.rollout
         if name not in self.members:
             return
+        self._fruitless.pop(host.cluster, None)
         own = _own_update(host, rollout)
         status, before = own.status if own else "pending", self._statuses.get(name)
         if status == "pending" and _condemned_since(host, rollout.started_ms):
@@ -65,9 +67,15 @@ class Run:
         if own and own.wave == rollout.wave and status not in ("pending", "skipped"):
             self._in_wave.add(name)
 
-    def advance(self, admission: Admission) -> None:
+    def promised(self) -> Counter[str]:
+        """By cluster, the hosts that it has taken and that have yet to drain."""
+        taken = (self._fleet.hosts[name] for name in self._in_flight)
+        return Counter(host.cluster for host in taken if host.state in ("healthy", "suspect", "cordoned"))
+
+    def advance(self, admission: Admission, promised: Counter[str]) -> None:
+        """`promised` is of all rollouts, and is added to."""
         if self.rollout.state == "running" and not self._pause_on_failures():
-            self._take_hosts(admission)
+            self._take_hosts(admission, promised)
         if (counts := dict(+self._counts)) != self.rollout.counts:
             self.change(counts=counts)
 
@@ -96,7 +104,7 @@ class Run:
 
     def _pause_on_failures(self) -> bool:
         rollout, failed = self.rollout, self._failures()
-        updated, rest_rate = failed + self._counts["done"], len(self._rest_failed) / len(self.members)
+        updated, rest_rate = failed + self._counts["done"], len(self._rest_failed) / max(len(self.members), 1)
         tolerated = self._fleet.settings.rollouts.tolerated_failures
         if not should_pause(failed, updated, rollout.forgiven, rest_rate, tolerated, is_canary=rollout.wave == 1):
             return False
@@ -106,7 +114,7 @@ class Run:
         self._fleet.tell("page", self._name, f"the rollout is paused: {why}", action="rollout")
         return True
 
-    def _take_hosts(self, admission: Admission) -> None:
+    def _take_hosts(self, admission: Admission, promised: Counter[str]) -> None:
         fleet, rollout = self._fleet, self.rollout
         if rollout.soaks_until_ms is not None:
             if fleet.now_ms < rollout.soaks_until_ms:
@@ -114,55 +122,57 @@ class Run:
             size = round(rollout.wave_size * fleet.settings.rollouts.growth)
             self.change(wave=rollout.wave + 1, wave_size=min(size, len(self.members)), soaks_until_ms=None)
             self._in_wave.clear()
-        has_more = self._fill_wave(admission)
+        has_more = self._fill_wave(admission, promised)
         if self._in_flight or (has_more and len(self._in_wave) < self.rollout.wave_size):
             return
         if self._in_wave:
             soaks_until_ms = fleet.now_ms + ms(fleet.settings.rollouts.soak_seconds)
             why = f"wave {self.rollout.wave} is through, with {counted(len(self._in_wave), 'host')}"
             self.change(why, "soaking", soaks_until_ms=soaks_until_ms)
-            self._take_hosts(admission)  # there may be no soak
+            self._take_hosts(admission, promised)  # there may be no soak
         else:
             left = self._counts["pending"] + self._counts["skipped"]
             self.change(
                 f"{self._counts['done']:,} done, {self._failures():,} failed, {left:,} left out", "done", state="done"
             )
 
-    def _fill_wave(self, admission: Admission) -> bool:
+    def _fill_wave(self, admission: Admission, promised: Counter[str]) -> bool:
         """Takes hosts from each cluster in turn. False if no more could ever be taken as things stand."""
         fleet, share = self._fleet, self._fleet.settings.rollouts.budget_share
-        not_draining = (fleet.hosts[name] for name in self._in_flight)
-        promised = Counter(host.cluster for host in not_draining if host.state in ("healthy", "suspect", "cordoned"))
         clusters, has_more = deque(self._pending), False
         while clusters and len(self._in_wave) < self.rollout.wave_size:
             cluster = clusters.popleft()
-            host, must_wait = self._next_in(cluster)
-            has_more |= must_wait or host is not None
             has_room = not admission.waiting_in(cluster) and fleet.budget.has_spare(
                 cluster, share, promised, fleet.now_ms
             )
-            # A host that is already held needs no more room than it has.
-            if host is not None and (has_room or host.state != "healthy"):
+            host, must_wait = self._next_in(cluster, has_room)
+            has_more |= must_wait or host is not None
+            if host is not None:
                 self._take(host)
                 promised[cluster] += 1
                 clusters.append(cluster)
         return has_more
 
-    def _next_in(self, cluster: str) -> tuple[HostState | None, bool]:
-        """A host that can be taken, and whether another will be once a pause or a repair ends."""
+    def _next_in(self, cluster: str, has_room: bool) -> tuple[HostState | None, bool]:
+        """A host that can be taken, and whether another will be once there is room, or a pause or a repair ends."""
         fleet, queue, must_wait = self._fleet, self._pending[cluster], False
+        circumstances = (has_room, tuple(fleet.pauses))
+        if (known := self._fruitless.get(cluster)) and known[0] == circumstances:
+            return None, known[1]
         while queue and self._statuses[queue[0]] != "pending":
             queue.popleft()
-        if any(pause.name in (None, cluster) for pause in fleet.pauses):
-            return None, bool(queue)
-        for _ in range(len(queue)):
-            if self._statuses[queue[0]] == "pending":
-                host = fleet.hosts.get(queue[0]) or HostState(queue[0], cluster)
-                if fleet.group_pause(host) or host.state in ("draining", "remediating", "validating"):
-                    must_wait = True
-                elif self._can_take(host):
+        for name in (name for name in queue if self._statuses[name] == "pending"):
+            host = fleet.hosts.get(name) or HostState(name, cluster)
+            if host.state in ("draining", "remediating", "validating"):
+                must_wait = True
+            elif self._can_take(host):
+                is_paused = fleet.full_stop(host) or fleet.group_pause(host)
+                if not is_paused and (has_room or host.state != "healthy"):  # one that is held has its room already
                     return host, must_wait
-            queue.rotate(-1)
+                must_wait = True
+                if not has_room and not self.rollout.is_back:
+                    break
+        self._fruitless[cluster] = circumstances, must_wait
         return None, must_wait
 
     def _can_take(self, host: HostState) -> bool:
@@ -170,15 +180,19 @@ class Run:
         if host.cordoned_by or host.mark == "theirs" or fleet.in_maintenance(host):
             return False
         if rollout.is_back:  # also the hosts that the update itself has put out of service
-            failed_by_it = host.state == "quarantined" and host.update is not None and host.update.status == "failed"
+            update = _last_change(host)
+            is_broken = update is not None and (update.is_back or update.status in ("failed", "relapsed"))
+            failed_by_it = host.state == "quarantined" and is_broken
             return failed_by_it or host.state in ("healthy", "suspect", "cordoned")
         can_be_checked = not fleet.is_real(host) or fleet.version(host.host, rollout.plan.part) is not None
-        return host.state == "healthy" and not host.standing and can_be_checked
+        return host.state == "healthy" and not (host.standing or host.planned) and can_be_checked
 
     def _take(self, chosen: HostState) -> None:
         fleet, rollout, part = self._fleet, self.rollout, self.rollout.plan.part
         host = fleet.host(chosen.host)
-        before = host.update.before if host.update and rollout.is_back else _current(fleet, host.host, rollout.plan)
+        last = _last_change(host)
+        before = last.before if last and rollout.is_back else _current(fleet, host.host, rollout.plan)
+        host.earlier_update = last if last and last.rollout != self._name else None
         target = (before or "") if rollout.is_back else rollout.plan.version
         host.update = Update(self._name, rollout.is_back, rollout.wave, part, before, target)
         if host.state == "quarantined":
@@ -195,6 +209,10 @@ def _own_update(host: HostState, rollout: Rollout) -> Update | None:
     return update if update and (update.rollout, update.is_back) == (rollout.name, rollout.is_back) else None
 
 
+def _last_change(host: HostState) -> Update | None:
+    return host.earlier_update or host.update
+
+
 def _current(fleet: Fleet, host: str, plan: Plan) -> str | None:
     listed_version: str | None = getattr(fleet.inventory.profile(host), plan.part)
     return fleet.version(host, plan.part) or listed_version
@@ -205,18 +223,23 @@ def members_of(fleet: Fleet, rollout: Rollout) -> list[str]:
     inventory, plan, named = fleet.inventory, rollout.plan, set(map(fleet.inventory.resolve, rollout.plan.hosts))
 
     def belongs(name: str) -> bool:
-        update = fleet.hosts[name].update if name in fleet.hosts else None
+        host = fleet.hosts.get(name) or HostState(name, "")
+        update = _last_change(host) if rollout.is_back else host.update
         is_its_own = update is not None and update.rollout == rollout.name
         if rollout.is_back:
-            return bool(is_its_own and update and update.before and (update.is_back or update.status in _TOUCHED))
+            is_changed = update is not None and update.before and (update.is_back or update.status in _TOUCHED)
+            return bool(is_its_own and is_changed)
+        is_taken_since = update is not None and fleet.rollouts[update.rollout].started_ms > rollout.started_ms
         return is_its_own or (
-            (not named or name in named)
+            name not in inventory.retired
+            and not is_taken_since
+            and (not named or name in named)
             and plan.cluster in (None, inventory.cluster(name))
             and (plan.gpu_type is None or has_words(inventory.profile(name).gpu_type or "", plan.gpu_type))
             and _current(fleet, name, plan) != plan.version
         )
 
-    names = (inventory.listed.keys() | inventory.reported.keys()) - inventory.retired
+    names = inventory.listed.keys() | inventory.reported.keys()
     return sorted(filter(belongs, names), key=lambda name: (inventory.position(name), name))
 
 
@@ -232,7 +255,8 @@ def _let_go(fleet: Fleet, host: HostState) -> None:
 
 
 def status_of(fleet: Fleet, host: HostState, update: Update) -> UpdateStatus:
-    if update.status == "waiting" and (host.cordoned_by or host.mark == "theirs" or fleet.in_maintenance(host)):
+    is_out_of_reach = host.cordoned_by or host.mark == "theirs" or host.state == "quarantined"
+    if update.status == "waiting" and (is_out_of_reach or fleet.in_maintenance(host)):
         _let_go(fleet, host)
     if update.status == "waiting" and not standing.awaits_update(host):
         return "pending"

@@ -40,15 +40,16 @@ def answer(order: HandedOrder, ledger: Ledger, boot_id: str, allowed: tuple[str,
     is_for_earlier_boot = order.boot_id not in (None, boot_id)
     if order.action == "reboot" and is_for_earlier_boot:
         return Result("done", "the host has booted since")
-    if known := ledger.results.get(order.attempt):
+    known = ledger.results.get(order.attempt)
+    if order.action == "drain":  # it only waits, so it needs no leave, and may be late or begun again
+        return known if known and known.result == "done" else None
+    if known:
         if known.result != "began" or order.action == "reboot":
             return known
         # A host that goes down under its test has failed it. A restart of the agent says nothing of the host.
         if is_for_earlier_boot:
             return Result("failed", "the host restarted during it")
-        return None if order.action == "drain" else Result("stalled", "the agent was restarted during it")
-    if order.action == "drain":  # it only waits, so it needs no leave and may be late
-        return None
+        return Result("stalled", "the agent was restarted during it")
     refusals = (
         (order.action not in allowed, f"this host does not allow {order.action}"),
         (order.epoch < ledger.epoch, f"the order is of epoch {order.epoch}, and the agent has seen {ledger.epoch}"),

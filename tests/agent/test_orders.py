@@ -34,7 +34,7 @@ BEGAN = Ledger(2, {"a": Result("began")})
         (("a", "burn_in", 2, "boot", 60), BEGAN, "stalled: the agent was restarted"),
         (("a", "burn_in", 2, "earlier", 60), BEGAN, "failed: the host restarted"),
         (("a", "reset_gpu", 2, "boot", 60), Ledger(2, {"a": Result("failed", "held")}), "failed: held"),
-        (("a", "drain", 2, "boot", -5), BEGAN, None),
+        (("a", "drain", 2, "earlier", -5), BEGAN, None),
     ],
 )
 def test_an_order_is_carried_out_only_if_it_is_new_allowed_current_and_for_this_boot(order, ledger, expected):

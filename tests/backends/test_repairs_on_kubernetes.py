@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+from lightkube.resources.core_v1 import Pod
 from msgspec.structs import replace
 
 from fleethealth.consumers.actuators.kubernetes import CHECKPOINT_BY, CONDITION, HOLD
@@ -193,3 +194,65 @@ def test_the_owner_of_a_blamed_job_is_told_on_its_pod(kube, node):
     assert "blames this job" in event.message
     rig.until(lambda: not rig.lifecycle.outbox.notices, "the outbox to empty")
     assert not is_cordoned(kube, node)
+
+
+@pytest.mark.parametrize(
+    ("verb", "undo"), [("cordon", "uncordon"), ("pause", "resume"), ("maintenance", "maintenance")]
+)
+def test_a_persons_word_holds_a_rung_that_is_ordered_and_has_not_begun(kube, node, verb, undo):
+    rig = rig_for(kube, node, scheduler={"poll_seconds": 0.3})
+    subject = None if verb == "pause" else node
+    rig.blame(node)
+    rig.until_handed(node, "reset_gpu")
+    kube.add_pod(f"{node}-late", node)
+    rig.agent_does(node, "reset_gpu", "failed")
+    rig.give(verb, subject, duration_ms=3_600_000)
+    kube.client.delete(Pod, f"{node}-late", grace_period=0)
+    rig.for_polls(4)
+    assert (rig.host(node).order.action, rig.host(node).order.handed_epoch) == ("reboot", 0)
+    rig.give(undo, subject)
+    rig.until_handed(node, "reboot")
+
+
+def test_quarantining_a_host_whose_rung_waits_under_anothers_cordon_does_not_run_the_rung(kube, node):
+    rig = rig_for(kube, node)
+    rig.blame(node)
+    rig.until_handed(node, "reset_gpu")
+    kube.uncordon(node)
+    kube.cordon(node)
+    rig.agent_does(node, "reset_gpu", "failed")
+    rig.until(lambda: rig.host(node).mark == "theirs", "a look at the node")
+    rig.give("quarantine", node)
+    assert (rig.host(node).state, rig.host(node).order) == ("quarantined", None)
+
+
+def test_a_lift_does_not_void_a_verdict_that_came_after_it(kube, node):
+    rig = rig_for(kube, node, scheduler={"poll_seconds": 60})
+    rig.blame(node, "thermal", "suspect", "suspect")
+    rig.until(lambda: rig.host(node).mark == "ours", "the cordon")
+    kube.uncordon(node)
+    rig.blame(node)
+    rig.until_handed(node, "reset_gpu")
+    assert is_cordoned(kube, node)
+
+
+def test_naming_a_scheduler_places_the_cordons_that_stand(kube, node):
+    rig = Rig([node], mode="cordon")
+    rig.give("cordon", node)
+    rig.until(lambda: rig.host(node).mark == "ours", "a cordon that nothing places")
+    rig.restart(scheduler=kube.settings)
+    rig.until(lambda: is_cordoned(kube, node), "the cordon")
+    assert rig.host(node).cordoned_by == "ops"
+
+
+def test_a_retired_host_that_is_released_keeps_its_cordon_until_it_is_tested(kube, node):
+    rig = rig_for(kube, node)
+    rig.give("cordon", node)
+    rig.until(lambda: is_cordoned(kube, node), "the cordon")
+    for verb, subject in (("retire", node), ("pause", None), ("release", node)):
+        rig.give(verb, subject)
+    rig.for_polls(10)
+    assert is_cordoned(kube, node)
+    rig.give("resume")
+    rig.agent_does(node, "burn_in")
+    rig.until(lambda: not is_cordoned(kube, node), "its return")

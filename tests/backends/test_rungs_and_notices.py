@@ -215,9 +215,41 @@ def test_a_change_from_repair_takes_an_order_back_from_the_gateways(after):
     rig.blame("h0")
     rig.until_handed("h0", "reset_gpu")
     rig.restart(mode=after, repair={"action_seconds": 0.1})
-    watched_until = time.monotonic() + 0.5
-    rig.until(lambda: time.monotonic() > watched_until or rig.host("h0").order.handed_epoch, "ten polls")
+    rig.for_polls(10)
     assert not rig.host("h0").order.handed_epoch
+
+
+def test_a_rung_that_had_begun_ends_well_after_a_change_of_mode():
+    rig = Rig(["h0"], hooks=DRAINS)
+    rig.blame("h0")
+    rig.agent_does("h0", "reset_gpu", "began")
+    rig.restart(mode="cordon")
+    rig.agent_does("h0", "reset_gpu")
+    assert rig.host("h0").state == "validating"
+
+
+def test_a_drain_does_not_outlive_the_mode_or_the_word_that_allowed_it():
+    rig = Rig(["h0", "h1"], hooks={"drain": {"command": ["false"]}})
+    rig.blame("h0")
+    rig.until_state("h0", "draining")
+    rig.restart(mode="cordon")
+    rig.give("drain", "h1")
+    rig.give("maintenance", "h1", duration_ms=1)
+    assert [(rig.host(name).state, rig.host(name).order) for name in ("h0", "h1")] == [
+        ("cordoned", None),
+        ("healthy", None),
+    ]
+
+
+def test_a_stall_during_maintenance_pages_when_the_hold_ends():
+    rig = Rig(["h0"], hooks=DRAINS, scheduler={"poll_seconds": 60})
+    rig.blame("h0")
+    rig.until_handed("h0", "reset_gpu")
+    rig.give("maintenance", "h0", duration_ms=3_600_000)
+    rig.agent_does("h0", "reset_gpu", "stalled", "no such command")
+    assert rig.pages == []
+    rig.give("maintenance", "h0")
+    assert rig.pages == ["reset_gpu cannot start: no such command"]
 
 
 REBOOTING = HostState("h0", "default", "remediating", 3, order=Order("h0/2", "h0", "reboot", 0, 60_000))

@@ -5,10 +5,12 @@ import itertools
 import pytest
 
 from fleethealth.consumers.lifecycle.waves import should_pause
+from fleethealth.schemas.reports import Profile
 from fleethealth.schemas.rollouts import Plan, RolloutCommand
 from support import build
 from support.build import signal
 from support.outcome import OUT
+from support.rig import Rig
 from support.virtual import command, played
 
 _ids = itertools.count()
@@ -140,3 +142,68 @@ def test_what_cannot_be_started_is_refused():
         )
     ]
     assert "needs repair" in refusals(play(rollout(0, "start"), mode="observe")[1])[0]
+
+
+def test_a_roll_back_is_not_starved_by_the_slot_of_the_canary_that_it_should_free():
+    bad = {"simulation": {"failed_burn_ins": {"h1": 4}}}
+    back, outcome = play(rollout(0, "start"), rollout(50_000, "roll_back"), hosts=build.hosts(32), budget={}, **bad)
+    assert (back.state, back.counts, outcome.not_healthy) == ("done", {"done": 2}, {})
+
+
+def test_a_roll_back_takes_a_host_that_was_quarantined_after_its_return():
+    faults = [signal(ts, "h0", "memory_ecc") for ts in (1200, 1300, 1400)]
+    back, outcome = play(rollout(0, "start"), *faults, rollout(50_000, "roll_back"))
+    assert "quarantined" in dict(map(reversed, outcome.path("h0")))
+    assert (back.counts, outcome.not_healthy) == ({"done": 2}, {})
+
+
+def test_a_host_that_is_quarantined_before_its_update_does_not_hold_the_wave():
+    done, _ = play(rollout(0, "start"), command(10, "quarantine", "h0"))
+    assert (done.state, done.counts) == ("done", {"done": 127, "pending": 1})
+
+
+def test_an_aborted_rollout_leaves_the_one_before_whole_to_roll_back():
+    later = (100_000, RolloutCommand("b", "start", "b", "ops", "because", Plan("firmware", "2")))
+    back, _ = play(rollout(0, "start"), later, rollout(100_010, "abort", "b"), rollout(100_020, "roll_back"))
+    assert (back.is_back, back.counts) == (True, {"done": 128})
+
+
+def test_two_rollouts_share_one_half_of_the_budget():
+    halves = [tuple(f"h{n}" for n in range(start, start + 16)) for start in (0, 16)]
+    starts = [rollout(0, "start", name, hosts=hosts, canaries=8) for name, hosts in zip("rs", halves, strict=True)]
+    _, outcome = play(*starts, budget={"fleet_drains_per_hour": 8})
+    assert (outcome.most_drains_in_an_hour, len(updated(outcome))) == (4, 32)
+
+
+def test_a_change_of_mode_aborts_it():
+    rig = Rig(["h0", "h1", "h2"], mode="simulate")
+    rig.lifecycle.on_command(rollout(0, "start")[1], 2**62)
+    rig.until_state("h0", "draining")
+    rig.restart(mode="repair")
+    assert (rig.lifecycle.fleet.rollouts["r"].state, rig.outcome.not_healthy, rig.pages) == ("aborted", {}, [])
+
+
+def test_after_a_restart_it_does_not_adopt_a_host_that_a_later_rollout_took():
+    rig = Rig(
+        [f"h{n}" for n in range(16)],
+        mode="simulate",
+        simulation=dict.fromkeys(("drain_seconds", "repair_seconds", "burn_in_seconds"), 0),
+    )
+    rig.says("h2", profile=Profile(driver="590"))
+    rig.lifecycle.on_command(rollout(0, "start")[1], 2**62)
+    rig.for_polls(1)
+    rig.lifecycle.on_command(
+        RolloutCommand("b", "start", "b", "ops", "because", Plan("driver", "600", hosts=("h2",))), 2**62
+    )
+    rig.until(lambda: rig.host("h2").update, "the later rollout to take it")
+    rig.says("h2", profile=Profile(driver="600"))
+    rig.restart()
+    assert sum(rig.lifecycle.fleet.rollouts["r"].counts.values()) == 15
+
+
+def test_a_rollout_whose_hosts_all_got_the_version_elsewhere_ends():
+    rig = Rig(["h0"], mode="simulate", budget={"max_out_of_service": 0})
+    rig.lifecycle.on_command(rollout(0, "start")[1], 2**62)
+    rig.says("h0", profile=Profile(driver="590"))
+    rig.restart()
+    assert rig.lifecycle.fleet.rollouts["r"].state == "done"

@@ -4,6 +4,9 @@ import json
 import time
 from collections import Counter
 
+from msgspec.structs import replace
+
+from fleethealth.schemas.rule_settings import Rules
 from support import build
 from support.live import wait_for
 from support.outcome import OUT
@@ -89,8 +92,11 @@ def test_a_threshold_waits_for_an_idle_host_and_another_is_tried_on_the_topics(l
         mode="observe",
         rules={"threshold_sample_seconds": 1, "thresholds": {"hungry": hungry | {"mode": "on"}}},
     )
-    live.start()
+    live.start("scanner", "triage")
     live.start_api()
+    with_rule, live.settings = live.settings, replace(live.settings, rules=Rules())
+    live.start("controller")  # which a change of rules does not restart
+    live.settings = with_rule
 
     def while_reporting(condition, what, jobs):
         def report():
@@ -102,6 +108,7 @@ def test_a_threshold_waits_for_an_idle_host_and_another_is_tried_on_the_topics(l
 
     start = time.time()
     while_reporting(lambda: "when idle" in live.get("/v1/hosts/h0")["why"], "the warning", ["train"])
+    live.wait_until_through()
     assert live.outcome().touched == []
     while_reporting(lambda: live.outcome().touched, "the cordon", [])
     assert live.outcome().states == {"h0": "cordoned"}

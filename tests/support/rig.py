@@ -53,6 +53,7 @@ class Rig:
             hosts,
             before.fleet.incidents.values() if before else (),
             notices=[stored(notice) for notice in before.outbox.notices.values()] if before else (),
+            rollouts=[stored(each) for each in before.fleet.rollouts.values()] if before else (),
             live=True,
         )
         self.step()
@@ -78,6 +79,11 @@ class Rig:
             self.step()
             time.sleep(0.01)
         return result
+
+    def for_polls(self, count):
+        """For showing that something does not happen."""
+        end = time.monotonic() + count * self.settings.scheduler.poll_seconds
+        self.until(lambda: time.monotonic() > end, "the polls")
 
     def until_state(self, host, state):
         self.until(lambda: self.host(host).state == state, f"{host} to be {state}")

@@ -55,6 +55,8 @@ class Webhook(Server):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         owner, sent = self.server.owner, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if len(sent) < int(self.headers.get("Content-Length", 0)):  # its sender was killed
+            return
         request = Request(self.command, self.path, self.headers, json.loads(sent) if sent else None)
         owner.requests.append(request)
         status, headers, body = owner.answer(request)
