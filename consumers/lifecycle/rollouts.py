@@ -21,7 +21,11 @@ class Rollouts:
     def __init__(self, fleet: Fleet, admission: Admission, stored: Iterable[Rollout]) -> None:
         self._fleet, self._admission = fleet, admission
         fleet.rollouts = {rollout.name: rollout for rollout in stored}
-        self._runs = {name: Run(fleet, name) for name, each in fleet.rollouts.items() if each.state in _UNFINISHED}
+        self._runs = {
+            name: Run(fleet, name)
+            for name, rollout in fleet.rollouts.items()
+            if rollout.state in _UNFINISHED or rollout.counts.keys() & {"waiting", "updating"}
+        }
 
     def on_command(self, command: RolloutCommand, append_ms: int) -> None:
         fields: dict[str, Any] = {"actor": command.actor, "action": f"rollout {command.verb}", "ref": command.id}

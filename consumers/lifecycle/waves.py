@@ -164,7 +164,7 @@ class Run:
         for name in (name for name in queue if self._statuses[name] == "pending"):
             host = fleet.hosts.get(name) or HostState(name, cluster)
             if host.state in ("draining", "remediating", "validating"):
-                must_wait = True
+                must_wait |= host.cordoned_by is None
             elif self._can_take(host):
                 is_paused = fleet.full_stop(host) or fleet.group_pause(host)
                 if not is_paused and (has_room or host.state != "healthy"):  # one that is held has its room already
