@@ -49,23 +49,7 @@ class ExitOnSendError(faust.Monitor):
     def _count_nothing(self, *_: Any, **__: Any) -> None:
         """Nothing reads Faust's statistics."""
 
-    on_send_initiated = on_send_completed = on_table_set = on_table_del = _count_nothing
-
-
-class TrackedTable(faust.Table):  # type: ignore[type-arg]
-    """Knows which of its changelog writes the broker has yet to answer."""
-
-    logger = logging.getLogger("faust.table")
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.unanswered: set[asyncio.Future[Any]] = set()
-
-    def send_changelog(self, *args: Any, **kwargs: Any) -> Any:
-        future = super().send_changelog(*args, **kwargs)
-        self.unanswered.add(future)
-        future.add_done_callback(self.unanswered.discard)
-        return future
+    on_send_initiated = on_send_completed = _count_nothing
 
 
 def wait_for_changelogs_before_commit(app: Any) -> None:

@@ -20,6 +20,7 @@ from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import FAULTS_RECORDS
 from fleethealth.schemas.settings import Settings
 from fleethealth.streams import faust_guards as guards
+from fleethealth.streams.batched_table import BatchedTable
 from fleethealth.streams.rules.triage import Triage
 from fleethealth.streams.windows import Windows
 
@@ -47,7 +48,7 @@ class TriageWorker:
             broker=[f"kafka://{address.strip()}" for address in settings.bootstrap.split(",")],
             broker_credentials=faust_credentials(settings.kafka),
             store="memory://",
-            Table=guards.TrackedTable,
+            Table=BatchedTable,
             monitor=guards.ExitOnSendError(),
             web_enabled=False,  # it would listen on every interface
             topic_allow_declare=False,  # `setup` makes the changelogs; Faust's own would have one replica
@@ -133,6 +134,7 @@ class TriageWorker:
                 await guards.send_and_wait(self._verdicts, [(f.blame.subject, codec.encode(f)) for f in step.findings])
             self.windows.write(partition, offset, step.written, step.dead)
             self.windows.delete_dead(partition, self._committed.get(message.tp, 0))
+            await self.windows.keep_pace()
         self._positions[message.tp] = offset + 1
         self._times_ms[partition] = message.timestamp * 1000
 

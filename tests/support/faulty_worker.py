@@ -10,6 +10,7 @@ from pathlib import Path
 
 import faust
 import uvloop
+from aiokafka import AIOKafkaProducer
 
 from fleethealth.infra.logs import configure_logging
 from fleethealth.infra.vitals import Vitals
@@ -63,16 +64,15 @@ def agent_raises(worker):
 
 
 def slow_changelog(worker):
-    send = worker.app.producer.send
+    send = AIOKafkaProducer.send_batch
 
-    async def held_up(topic, *args, **kwargs):
-        if topic in worker.app.tables.changelog_topics:
-            happened("holding a changelog write")
-            while not Path(settings_file).with_name("let-go").exists():
-                await asyncio.sleep(0.05)
-        return await send(topic, *args, **kwargs)
+    async def held_up(*args, **kwargs):
+        happened("holding a changelog write")
+        while not Path(settings_file).with_name("let-go").exists():
+            await asyncio.sleep(0.05)
+        return await send(*args, **kwargs)
 
-    worker.app.producer.send = held_up
+    AIOKafkaProducer.send_batch = held_up
 
 
 def slow_seek(worker):
