@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from fleethealth.commands import (
+    failures,
     host,
     offline,
     operator,
@@ -19,7 +20,6 @@ from fleethealth.commands import (
     servers,
     tokens,
 )
-from fleethealth.schemas.errors import BadInput, Unavailable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,21 +34,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         status: int | None = options.run(options)
         sys.stdout.flush()
-    except (BadInput, Unavailable) as error:
-        print(f"fleethealth: {error}", file=sys.stderr)
-        return 2 if isinstance(error, BadInput) else 1
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except KeyboardInterrupt:
         return 1
-    except _kafka_errors() as error:
-        print(f"fleethealth: Kafka: {error.args[0].str()}", file=sys.stderr)
-        return 1
+    except Exception as error:
+        return failures.report(error)
     return status or 0
-
-
-def _kafka_errors() -> tuple[type[Exception], ...]:
-    """Without importing the client, which the agent must not load."""
-    client = sys.modules.get("confluent_kafka")
-    return (client.KafkaException,) if client else ()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from fleethealth.commands.failures import exiting_at_once_on_failure
 from fleethealth.commands.options import Commands, Options, command, require_server_extra, settings_from, within
 from fleethealth.commands.schedulers import scheduler_hosts
 from fleethealth.schemas.errors import BadInput
@@ -195,5 +196,5 @@ def _run_role(role: str, options: Options) -> None:
     configure_logging(role, settings.monitoring.logs)
     gc.set_threshold(50_000, 20, 100)  # a role holds millions of objects and makes few cycles
     vitals = Vitals(role, settings)
-    with vitals.published():
+    with exiting_at_once_on_failure(), vitals.published():
         RUNNERS[role](settings, stop, vitals)

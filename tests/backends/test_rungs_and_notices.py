@@ -43,7 +43,7 @@ def test_the_ladder_uses_agent_and_bmc_and_ends_in_a_ticket_with_what_was_tried(
     rig.agent_does("h0", "diagnostics", detail="saved in /x")
     rig.agent_does("h0", "reset_gpu", "failed", "held")
     for boots in (1, 2):
-        rig.until(lambda: rig.host("h0").order.began, "the reset")
+        rig.until_begun("h0")
         rig.says("h0", boot_id=f"new-{boots}")
         rig.agent_does("h0", "burn_in", "failed", "GPU 3")
 
@@ -71,8 +71,10 @@ def test_the_ladder_uses_agent_and_bmc_and_ends_in_a_ticket_with_what_was_tried(
 
 
 def test_a_reboot_counts_only_with_a_new_boot_id(hook):
-    rig = Rig(["h0"], hooks=DRAINS | {"reboot": {"url": hook.url}}, repair={"action_seconds": 1})
+    rig = Rig(["h0"], hooks=DRAINS | {"reboot": {"url": hook.url}})
     rig.blame("h0", "disk")
+    rig.until_begun("h0")
+    rig.skip_to_deadline("h0")
     rig.until_state("h0", "quarantined")
     assert (len(hook.bodies), rig.host("h0").tried) == (1, ("reboot gave no result by its deadline",))
 
@@ -93,8 +95,12 @@ def test_an_agents_word_alone_does_not_make_a_reboot():
 @pytest.mark.parametrize("fault", ["hang", "drop", 500])
 def test_a_reboot_call_with_no_clear_answer_is_not_repeated_and_has_a_deadline(bmc, tmp_path, fault):
     bmc.faults.append(fault)
-    rig = with_bmc(bmc, tmp_path, request_seconds=0.5, repair={"action_seconds": 1.5})
+    rig = with_bmc(bmc, tmp_path, request_seconds=0.5)
     rig.blame("h0", "disk")
+    rig.until_begun("h0")
+    rig.until(lambda: not bmc.faults, "the call to arrive")
+    rig.for_polls(10)
+    rig.skip_to_deadline("h0")
     rig.until_state("h0", "quarantined")
     assert (len(bmc.writes), bmc.faults) == (1, [])
 

@@ -2,6 +2,8 @@
 
 import random
 import signal
+import subprocess
+import sys
 import threading
 import time
 from collections import Counter
@@ -156,3 +158,31 @@ def test_a_backlog_is_read_to_its_end_before_anything_starts(live):
     wait_for(lambda: live.outcome().withdrawn == ["machine h0"], "the backlog")
     live.wait_until_through()
     assert live.outcome().touched == []
+
+
+ROLE_WHOSE_CLIENT_NEVER_LETS_GO = """
+import sys, threading
+from fleethealth import cli, roles
+from fleethealth.consumers.store import Replaced
+
+class Client:
+    def __del__(self):
+        threading.Event().wait()
+
+def controller(*_):
+    client = Client()
+    raise {failure}
+
+roles.RUNNERS["controller"] = controller
+sys.exit(cli.main())
+"""
+
+
+@pytest.mark.parametrize(("failure", "last_words"), [("Replaced", "no longer leads"), ("KeyError(7)", "KeyError: 7")])
+def test_a_role_that_fails_exits_without_waiting_for_its_clients(live, failure, last_words):
+    live.configure()
+    script = ROLE_WHOSE_CLIENT_NEVER_LETS_GO.format(failure=failure)
+    argv = [sys.executable, "-c", script, "controller", "--config", live.config_file()]
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=60, check=False)
+    assert done.returncode == 1
+    assert last_words in done.stderr.splitlines()[-1]

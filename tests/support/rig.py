@@ -38,6 +38,7 @@ class Rig:
         ]
         self.inventory = Inventory([*listed, *(ReportedHost(h.host, boot_id="boot-1", orders=orders) for h in listed)])
         self.events, self._offsets, self.lifecycle = [], itertools.count(), None
+        self._skipped_ms = 0
         self.restart()
 
     def restart(self, **changes):
@@ -60,7 +61,7 @@ class Rig:
 
     def step(self):
         lifecycle, outside, fleet = self.lifecycle, self.outside, self.lifecycle.fleet
-        lifecycle.advance(ms(time.time()))
+        lifecycle.advance(self.now_ms())
         for report in outside.poll(fleet.now_ms):
             lifecycle.on_report(report)
         changes = lifecycle.settle()
@@ -71,6 +72,15 @@ class Rig:
         outside.on_commit(fleet.now_ms, time.monotonic(), changes.hosts.values(), changes.notices, changes.fences)
         self._dispatcher.follow(changes.hosts.values())
         outside.run_errands()
+
+    def now_ms(self):
+        return ms(time.time()) + self._skipped_ms
+
+    def skip_to_deadline(self, host):
+        self._skipped_ms += self.host(host).order.deadline_ms - self.now_ms()
+
+    def until_begun(self, host):
+        self.until(lambda: (order := self.host(host).order) and order.began, f"the order of {host} to begin")
 
     def until(self, condition, what):
         deadline = time.monotonic() + 60
@@ -107,7 +117,7 @@ class Rig:
         self.step()
 
     def blame(self, subject, kind="off_bus", rule="hardware", effect="repair", blames="machine"):
-        now_ms, offset = ms(time.time()), next(self._offsets)
+        now_ms, offset = self.now_ms(), next(self._offsets)
         blame = Blame(f"v{offset}", rule, blames, subject, self.inventory.cluster(subject), effect)
         evidence = (Evidence(f"e{offset}", subject, kind, now_ms, detail="Xid 79"),)
         self.lifecycle.advance(now_ms)

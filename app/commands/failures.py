@@ -1,0 +1,35 @@
+"""How a command ends when it fails."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fleethealth.schemas.errors import BadInput, Unavailable
+
+
+def report(error: Exception) -> int:
+    """Prints one message, or the trace of a bug, and returns the exit status."""
+    client = sys.modules.get("confluent_kafka")  # not imported, since the agent must not load it
+    if isinstance(error, BadInput | Unavailable):
+        print(f"fleethealth: {error}", file=sys.stderr)
+    elif client and isinstance(error, client.KafkaException):
+        print(f"fleethealth: Kafka: {error.args[0].str()}", file=sys.stderr)
+    else:
+        traceback.print_exception(error)
+    return 2 if isinstance(error, BadInput) else 1
+
+
+@contextmanager
+def exiting_at_once_on_failure() -> Iterator[None]:
+    """Freeing a Kafka client waits for its threads, and a role that hangs there is never restarted."""
+    try:
+        yield
+    except Exception as error:
+        status = 1
+        try:
+            status = report(error)
+            sys.stderr.flush()
+        finally:
+            os._exit(status)
