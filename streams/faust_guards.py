@@ -13,6 +13,8 @@ from typing import Any, NoReturn
 import faust
 from faust.types import TP
 
+from fleethealth.streams.batched_writes import BatchedWriter
+
 log = logging.getLogger(__name__)
 
 STALL_SECONDS = 60.0
@@ -33,13 +35,8 @@ async def or_die(work: Awaitable[None]) -> None:
         die(f"a record could not be processed ({error!r})", with_trace=isinstance(error, Exception))
 
 
-async def send_and_wait(topic: Any, records: Iterable[tuple[str, bytes]]) -> None:
-    """`send` only queues. The future that it returns is the broker's answer."""
-    await asyncio.gather(*[await topic.send(key=key.encode(), value=value) for key, value in records])
-
-
 class ExitOnSendError(faust.Monitor):
-    """Faust only logs a changelog write that the broker refuses."""
+    """Faust only logs a write that the broker refuses."""
 
     logger = logging.getLogger("faust.monitor")
 
@@ -52,16 +49,16 @@ class ExitOnSendError(faust.Monitor):
     on_send_initiated = on_send_completed = _count_nothing
 
 
-def wait_for_changelogs_before_commit(app: Any) -> None:
+def wait_for_writes_before_commit(app: Any, writers: Iterable[BatchedWriter]) -> None:
     """Faust flushes its producer before a commit, but gives up on a slow broker after 100 ms."""
     flush = app.producer.flush
 
-    async def flush_changelogs_too() -> None:
-        if unanswered := [future for table in app.tables.values() for future in table.unanswered]:
+    async def flush_every_write() -> None:
+        if unanswered := [task for writer in writers for task in writer.unanswered]:
             await asyncio.wait(unanswered)
         await flush()
 
-    app.producer.flush = flush_changelogs_too
+    app.producer.flush = flush_every_write
 
 
 def resume_sources_last(app: Any) -> None:

@@ -20,7 +20,7 @@ from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import FAULTS_RECORDS
 from fleethealth.schemas.settings import Settings
 from fleethealth.streams import faust_guards as guards
-from fleethealth.streams.batched_table import BatchedTable
+from fleethealth.streams.batched_writes import BatchedTable, BatchedWriter
 from fleethealth.streams.rules.triage import Triage
 from fleethealth.streams.windows import Windows
 
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 COMMIT_SECONDS = 1.0
 _STOP_SECONDS = 8
+_VERDICT_GAP_SECONDS = 0.02
 
 
 class _App(faust.App):
@@ -64,9 +65,10 @@ class TriageWorker:
         )
         raw: dict[str, Any] = {"key_serializer": "raw", "value_serializer": "raw"}
         self._source = topics.faults
-        self._verdicts = self.app.topic(topics.verdicts, **raw)
-        self._dead_letters = self.app.topic(topics.dead_letters, **raw)
+        self._verdicts = BatchedWriter(self.app, topics.verdicts, _VERDICT_GAP_SECONDS)
+        self._dead_letters = BatchedWriter(self.app, topics.dead_letters, _VERDICT_GAP_SECONDS)
         self.windows = Windows(self.app, topics.changelogs, admin.partition_count(topics.faults))
+        self._writers = [self._verdicts, self._dead_letters, *(table.writer for table in self.app.tables.values())]
         self._vitals = vitals
         self._times_ms: dict[int, float] = {}
         self._engines: dict[int, Triage] = {}
@@ -74,7 +76,7 @@ class TriageWorker:
         self._committed: dict[TP, int] = {}
         self.app.agent(self.app.topic(topics.faults, **raw), name="triage")(self._agent)
         self.app.finalize()
-        guards.wait_for_changelogs_before_commit(self.app)
+        guards.wait_for_writes_before_commit(self.app, self._writers)
         guards.resume_sources_last(self.app)
         guards.seek_after_the_last_fetch(self.app)
         guards.after_rebalance(self.app, self._start_afresh)
@@ -127,14 +129,15 @@ class TriageWorker:
         except BadInput as error:
             letter = kafka.dead_letter((message.topic, partition, offset), message.key, message.value, error)
             self._vitals.counts["dead letters"] += 1
-            await guards.send_and_wait(self._dead_letters, [(letter.topic, codec.encode(letter))])
+            self._dead_letters.add(letter.topic.encode(), codec.encode(letter))
         else:
             self._vitals.counts["findings"] += len(step.findings)
-            if step.findings:
-                await guards.send_and_wait(self._verdicts, [(f.blame.subject, codec.encode(f)) for f in step.findings])
+            for finding in step.findings:
+                self._verdicts.add(finding.blame.subject.encode(), codec.encode(finding))
             self.windows.write(partition, offset, step.written, step.dead)
             self.windows.delete_dead(partition, self._committed.get(message.tp, 0))
-            await self.windows.keep_pace()
+        for writer in self._writers:
+            await writer.keep_pace()
         self._positions[message.tp] = offset + 1
         self._times_ms[partition] = message.timestamp * 1000
 

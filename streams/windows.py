@@ -4,7 +4,6 @@ Each row has a key of its own within its window. So a write never resends a wind
 worker that wakes up can only write again what its successor has written.
 """
 
-import asyncio
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -17,7 +16,6 @@ from fleethealth.streams.rules.ledger import Row
 
 WINDOW_SECONDS = 5
 _DELETES_PER_RECORD = 2000
-_MOST_UNSENT = 10_000
 
 
 class _KeyCodec(Codec):
@@ -64,12 +62,6 @@ class Windows:
             table, key = self._locate(partition, dead.popleft()[1])
             if key in table.data.data:
                 del table[key]
-
-    async def keep_pace(self) -> None:
-        """A broker that is slow to take the changelogs must not fill the memory."""
-        for table in self._tables.values():
-            if table.unsent_count > _MOST_UNSENT:
-                await asyncio.wait(table.unanswered)
 
     def keep_only(self, partitions: set[int]) -> None:
         """Faust's memory store keeps the keys of partitions that have gone to another worker."""

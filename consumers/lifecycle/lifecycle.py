@@ -199,7 +199,7 @@ class Lifecycle:
         )
 
     def _is_repeat(self, origin: Origin) -> bool:
-        """Triage has the broker take all of one record's findings before it reads the next, so older means seen."""
+        """A triage worker's findings reach the broker in order and with no gaps, so older means seen."""
         offset, at_ms, seen = self._applied.get(origin.partition, (-1, -1, set()))
         # The time is compared too, so that a `faults` topic that starts again from offset 0 is not ignored.
         if origin.offset > offset or origin.at_ms > at_ms:

@@ -95,7 +95,7 @@ def test_an_agent_that_raises(live, guarded):
 def test_a_verdict_that_the_broker_refuses(live, guarded):
     limit_record_size(live, live.topics.verdicts, 100)
     send(live, tick(), fault("a"), tick())
-    worker = start_worker(live, without=["ExitOnSendError"] + ([] if guarded else ["send_and_wait"]))
+    worker = start_worker(live, without=[] if guarded else ["ExitOnSendError"])
     if guarded:
         assert_exits_before(live, worker, 1, "MessageSizeTooLarge")
         limit_record_size(live, live.topics.verdicts, 1_000_000)
@@ -121,7 +121,7 @@ def test_a_changelog_write_that_the_broker_refuses(live, guarded):
 @both_ways
 def test_a_changelog_write_that_is_slow(live, guarded):
     send(live, tick(), fault("a", "app_fault", "train"), fault("b"))
-    worker = start_worker(live, "slow_changelog", [] if guarded else ["wait_for_changelogs_before_commit"])
+    worker = start_worker(live, "slow_changelog", [] if guarded else ["wait_for_writes_before_commit"])
     wait_for(lambda: "FAULT: holding" in worker.log.read_text() and blamed(live) == ["b"], "the records")
     if guarded:
         # Twenty round trips through the worker, each followed by a wait as long as its commit interval.
@@ -132,6 +132,26 @@ def test_a_changelog_write_that_is_slow(live, guarded):
         live.config_file().with_name("let-go").touch()
     wait_for_commit(live, 3)
     assert live.admin.end_offsets(live.topics.changelogs["job"]) == [1 if guarded else 0]
+
+
+@both_ways
+def test_a_verdict_that_is_slow_is_neither_overtaken_nor_committed_past(live, guarded):
+    send(live, tick(), fault("a"))
+    worker = start_worker(live, "slow_verdict", [] if guarded else ["wait_for_writes_before_commit"])
+    wait_for(lambda: "FAULT: holding" in worker.log.read_text(), "the verdict")
+    if not guarded:
+        wait_for_commit(live, 2)
+        assert blamed(live) == []
+        return
+    # Each round trip takes about as long as the worker's commit interval.
+    for n in range(20):
+        send(live, fault(f"h{n}"), fault("x", "app_fault", f"job-{n}"))
+        wait_for(lambda: live.admin.end_offsets(live.topics.changelogs["job"])[0] > n, "a row")  # noqa: B023
+    assert (committed(live) <= 1, blamed(live)) == (True, [])
+    live.config_file().with_name("let-go").touch()
+    wait_for_commit(live, 42)
+    wait_for(lambda: len(blamed(live)) == 21, "every verdict")
+    assert blamed(live) == ["a", *(f"h{n}" for n in range(20))]
 
 
 @both_ways

@@ -30,20 +30,14 @@ async def just_await(work):
     await work
 
 
-async def send_only(topic, records):
-    for key, value in records:
-        await topic.send(key=key.encode(), value=value)
-
-
 async def nothing(*_):
     pass
 
 
 WITHOUT = {
     "or_die": just_await,
-    "send_and_wait": send_only,
     "ExitOnSendError": faust.Monitor,
-    "wait_for_changelogs_before_commit": lambda app: None,
+    "wait_for_writes_before_commit": lambda app, writers: None,
     "resume_sources_last": lambda app: None,
     "seek_after_the_last_fetch": lambda app: None,
     "exit_on_gap": nothing,
@@ -63,16 +57,25 @@ def agent_raises(worker):
     Triage.apply = raise_at_offset_2
 
 
-def slow_changelog(worker):
+def hold_writes_to(part_of_name):
     send = AIOKafkaProducer.send_batch
 
-    async def held_up(*args, **kwargs):
-        happened("holding a changelog write")
-        while not Path(settings_file).with_name("let-go").exists():
-            await asyncio.sleep(0.05)
-        return await send(*args, **kwargs)
+    async def held_up(producer, batch, topic, **options):
+        if part_of_name in topic:
+            happened(f"holding a write to {topic}")
+            while not Path(settings_file).with_name("let-go").exists():
+                await asyncio.sleep(0.05)
+        return await send(producer, batch, topic, **options)
 
     AIOKafkaProducer.send_batch = held_up
+
+
+def slow_changelog(worker):
+    hold_writes_to("triage-job")
+
+
+def slow_verdict(worker):
+    hold_writes_to("verdicts")
 
 
 def slow_seek(worker):
