@@ -66,8 +66,9 @@ def _optional(text: str | None) -> bytes:
 
 
 def _texts(texts: tuple[str, ...]) -> bytes:
-    block = _long(len(texts)) + b"".join([_sized(text.encode()) for text in texts]) if texts else b""
-    return block + _END_OF_ARRAY
+    if not texts:
+        return _END_OF_ARRAY
+    return b"".join([_long(len(texts)), *map(_sized, map(str.encode, texts)), _END_OF_ARRAY])
 
 
 @lru_cache(maxsize=50_000)

@@ -4,6 +4,8 @@ import math
 import struct
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import starmap
+from operator import itemgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -17,18 +19,21 @@ from fleethealth.schemas.times import parse_seconds
 MAX_GPUS = 128
 
 _GPU_ALIASES = {"temperature_c": ("temperature", "temp_c", "temp"), "power_w": ("power",), "utilization_pct": ("util",)}
-_LARGEST_VALUE = 2**53
-_BOUNDS = msgspec.Meta(ge=-_LARGEST_VALUE, le=_LARGEST_VALUE)
+LARGEST_VALUE = 2**53
+_BOUNDS = msgspec.Meta(ge=-LARGEST_VALUE, le=LARGEST_VALUE)
 # A GPU as the agent writes it, which msgspec checks several times faster than Python can.
-_PlainGpu: Any = msgspec.defstruct(
-    "_PlainGpu",
+PlainGpu: Any = msgspec.defstruct(
+    "PlainGpu",
     [
         *((n, Annotated[float, _BOUNDS], math.nan) for n in GAUGES),
         *((n, Annotated[int, _BOUNDS], -1) for n in COUNTERS),
     ],
     forbid_unknown_fields=True,
+    gc=False,
 )
-_PLAIN_GPUS: Any = list[_PlainGpu]
+_PLAIN_GPUS: Any = list[PlainGpu]
+_ROW = struct.Struct(f"<{len(GAUGES)}f{len(COUNTERS)}q")
+_gauges_of, _counters_of = itemgetter(slice(4 * len(GAUGES))), itemgetter(slice(4 * len(GAUGES), None))
 
 
 def pack_gpus(gpus: Sequence[Mapping[str, Any]]) -> tuple[bytes, bytes, float]:
@@ -39,15 +44,17 @@ def pack_gpus(gpus: Sequence[Mapping[str, Any]]) -> tuple[bytes, bytes, float]:
         rows = list(map(msgspec.structs.astuple, msgspec.convert(gpus, _PLAIN_GPUS)))
     except msgspec.ValidationError:
         rows = [_gpu_row(gpu, index) for index, gpu in enumerate(gpus)]
-    gauges: list[float] = []
-    counters: list[float] = []
+    return packed(rows)
+
+
+def packed(rows: Sequence[tuple[float, ...]]) -> tuple[bytes, bytes, float]:
+    """As `pack_gpus`, from a row of every value for each GPU."""
     hottest = math.nan
     for row in rows:
-        gauges += row[: len(GAUGES)]
-        counters += row[len(GAUGES) :]
         if row[0] > hottest or math.isnan(hottest):
             hottest = row[0]
-    return struct.pack(f"<{len(gauges)}f", *gauges), struct.pack(f"<{len(counters)}q", *counters), hottest
+    both = list(starmap(_ROW.pack, rows))
+    return b"".join(map(_gauges_of, both)), b"".join(map(_counters_of, both)), hottest
 
 
 def _gpu_row(gpu: object, index: int) -> tuple[float, ...]:
@@ -66,7 +73,7 @@ def _gpu_value(gpu: Mapping[str, Any], index: int, name: str) -> float:
 def _number(name: str, value: object) -> float:
     if value is None:
         return math.nan
-    if isinstance(value, bool) or not isinstance(value, int | float) or abs(value) > _LARGEST_VALUE:
+    if isinstance(value, bool) or not isinstance(value, int | float) or abs(value) > LARGEST_VALUE:
         raise BadInput(f"{name}: expected a number, got {shown(value)}")
     return value
 
@@ -97,13 +104,13 @@ def _profile(fields: Mapping[str, Any]) -> Profile | None:
     if not any(values):
         return None
     try:
-        return _remembered_profile(values)
+        return remembered_profile(values)
     except TypeError:  # a list cannot be a cache's key
         return profile_from(fields)
 
 
 @lru_cache(maxsize=50_000)
-def _remembered_profile(values: tuple[object, ...]) -> Profile:
+def remembered_profile(values: tuple[object, ...]) -> Profile:
     """A host says the same of itself in every heartbeat."""
     return profile_from(dict(zip(PROFILE_FIELDS, values, strict=True)))
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from fleethealth.schemas.errors import BadInput, shown
 
-_LARGEST_SECONDS = 1e11  # the year 5138; as milliseconds, 1973
+LARGEST_SECONDS = 1e11  # the year 5138; as milliseconds, 1973
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?)")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -16,7 +16,7 @@ _YEAR_FIRST = re.compile(r"\d{4}\D")
 def check_seconds(seconds: float) -> float:
     if not seconds >= 0:
         raise BadInput(f"ts: {shown(seconds)} is not a time since 1970")
-    if seconds >= _LARGEST_SECONDS:
+    if seconds >= LARGEST_SECONDS:
         raise BadInput(f"ts: {shown(seconds)} is too large for seconds; if it is in milliseconds, divide it by 1000")
     return float(seconds)
 

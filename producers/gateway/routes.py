@@ -16,6 +16,7 @@ from fleethealth.schemas import codec
 from fleethealth.schemas.control import Order, OrderResult
 from fleethealth.schemas.errors import BadInput, shown
 from fleethealth.schemas.fields import checked
+from fleethealth.schemas.heartbeat_json import plain_heartbeat
 from fleethealth.schemas.heartbeat_layout import encode_heartbeat
 from fleethealth.schemas.heartbeats import heartbeat_from
 from fleethealth.schemas.inventory import Inventory
@@ -103,10 +104,10 @@ class Routes:
             raise Refusal(429, f"{host} is sending too often", retry_after=str(math.ceil(wait_seconds)))
         body = await _read_body(receive, headers, MAX_BODY_BYTES[route])
         try:
-            if route == "results":
-                values = self._result(body, host)
+            if route == "heartbeat":
+                values = [self._heartbeat(body, host)]
             else:
-                values = [self._heartbeat(body, host)] if route == "heartbeat" else self._signals(body, host)
+                values = (self._result if route == "results" else self._signals)(_parsed(body), host)
         except BadInput as error:
             raise Refusal(422, error) from None
         if values and (problem := await self._appenders[route].append(host, values)):
@@ -139,7 +140,7 @@ class Routes:
         except Forged as error:
             raise Refusal(401, error, www_authenticate="Bearer") from None
         resolve = self._inventory.resolve
-        if holder.role != "agent" or resolve(holder.name).lower() != resolve(name).lower():
+        if holder.role != "agent" or (holder.name != name and resolve(holder.name).lower() != resolve(name).lower()):
             raise Refusal(403, f"this token is for the {holder.role} {holder.name!r}, not the agent of {name!r}")
 
     def _fields(self, fields: object, host: str) -> dict[str, Any]:
@@ -150,8 +151,8 @@ class Routes:
         fields["host"] = host
         return fields
 
-    def _heartbeat(self, body: object, host: str) -> bytes:
-        value = encode_heartbeat(heartbeat_from(self._fields(body, host)))
+    def _heartbeat(self, body: bytes, host: str) -> bytes:
+        value = encode_heartbeat(plain_heartbeat(body, host) or heartbeat_from(self._fields(_parsed(body), host)))
         if len(value) > MAX_REPORT_BYTES:
             raise Refusal(413, f"the heartbeat comes to over {MAX_REPORT_BYTES} bytes")
         return value
@@ -173,17 +174,22 @@ class Routes:
         return values
 
 
-async def _read_body(receive: Receive, headers: dict[bytes, bytes], most_bytes: int) -> object:
+async def _read_body(receive: Receive, headers: dict[bytes, bytes], most_bytes: int) -> bytes:
     body, size = b"", int(headers.get(b"content-length", 0))
     while size <= most_bytes:
         message = await receive()
         if message["type"] != "http.request":
             raise Refusal(400, "the request was cut short")
-        body += message.get("body", b"")
+        chunk: bytes = message.get("body", b"")
+        body += chunk
         size = len(body)
         if size <= most_bytes and not message.get("more_body"):
-            try:
-                return orjson.loads(body.removeprefix(b"\xef\xbb\xbf"))
-            except orjson.JSONDecodeError as error:
-                raise Refusal(400, f"the body is not JSON: {error}") from None
+            return body
     raise Refusal(413, f"the body is over the limit of {most_bytes} bytes", connection="close")
+
+
+def _parsed(body: bytes) -> object:
+    try:
+        return orjson.loads(body.removeprefix(b"\xef\xbb\xbf"))
+    except orjson.JSONDecodeError as error:
+        raise Refusal(400, f"the body is not JSON: {error}") from None

@@ -15,6 +15,7 @@ from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibi
 from fleethealth.schemas import codec, control, reports
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.faults import FAULTS_RECORDS
+from fleethealth.schemas.heartbeat_json import plain_heartbeat
 from fleethealth.schemas.heartbeat_layout import HOTTEST, HOTTEST_AT, encode_heartbeat, summary_of
 from fleethealth.schemas.heartbeats import heartbeat_from
 from fleethealth.schemas.inventory import INVENTORY_RECORDS
@@ -126,3 +127,28 @@ def test_the_quick_heartbeat_encoder_writes_the_same_bytes_as_fastavro():
         fields = {name: chance.choice(values) for name, values in options.items() if chance.random() < 0.5}
         heartbeat = heartbeat_from(fields | {"host": "h" * chance.randint(1, 253)})
         assert encode_heartbeat(heartbeat) == codec.encode(heartbeat)
+
+
+def test_the_quick_heartbeat_reader_agrees_with_the_general_one_or_stands_aside():
+    chance, taken = random.Random(0), 0
+    odd = [None, "", " ", "a\n", "x" * 300, -1, 1.5, 2**60, 1e300, True, [], [7], ["a", "a"], [{"temp": 1}], {}]
+    usual = {
+        "gpu": [[], [{}, {"temperature_c": 61, "power_w": 1.5, "pcie_replays": 2**40}], [{"temperature_c": 9}] * 129],
+        **dict.fromkeys(("running_jobs", "orders", "serials"), ([], ["a", "é" * 200])),
+        **dict.fromkeys(("ts", "ecc_errors", "gpu_count"), (0, 70)),
+        **dict.fromkeys(("nvlink_ok", "network_ok", "disk_ok", "cooling_ok", "goodbye"), (True, False)),
+        **dict.fromkeys(
+            ("boot_id", "hardware_id", "cluster", "rack", "link", "model", "gpu_type", "driver", "firmware"),
+            ("x", "ü y"),
+        ),
+    }
+    for _ in range(3000):
+        names = [name for name in usual if chance.random() < 0.4]
+        fields = {name: chance.choice(odd if chance.random() < 0.1 else usual[name]) for name in names}
+        host = chance.choice(["h1"] * 20 + ["h\t1"])
+        if quick := plain_heartbeat(json.dumps(fields).encode(), host):
+            taken += 1
+            assert encode_heartbeat(quick) == encode_heartbeat(heartbeat_from(fields | {"host": host})), fields
+    assert taken > 1000
+    for body in (b"", b"[]", b'{"rack": "\xff"}', b'{"host": "other"}', b"[" * 60_000):
+        assert plain_heartbeat(body, "h1") is None
