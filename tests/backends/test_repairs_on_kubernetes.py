@@ -129,11 +129,15 @@ def test_a_protected_pod_delays_no_other_is_named_and_is_forced_only_by_policy(k
     kube.add_pod(free, node)
     kube.add_pod(daemon, node, owner="DaemonSet")
     kube.add_budget(f"{node}-pdb", {"app": node}, 1)
-    rig = rig_for(kube, node, repair={"checkpoint_seconds": 1, "evict_seconds": 0.2})
+    rig = rig_for(kube, node)
     rig.blame(node)
     rig.until(lambda: CHECKPOINT_BY in (kube.pod(free).metadata.annotations or {}), "the request to checkpoint")
-    rig.until(lambda: is_evicted(kube, free), "the other pod's eviction")
-    rig.until(lambda: rig.lifecycle.fleet.now_ms > rig.host(node).order.deadline_ms + 300, "the deadline")
+    rig.for_polls(5)
+    assert not is_evicted(kube, free)
+    rig.skip(rig.settings.repair.checkpoint_seconds)
+    rig.until(lambda: is_evicted(kube, free) and rig.pages, "the other pod's eviction, and a page")
+    rig.skip_to_deadline(node)
+    rig.for_polls(5)
     assert len(rig.pages) == 1
     assert f"{node}-pdb" in rig.pages[0]
     assert not is_evicted(kube, guarded)
@@ -146,8 +150,10 @@ def test_a_protected_pod_delays_no_other_is_named_and_is_forced_only_by_policy(k
 
 def test_a_terminating_pod_holds_the_drain_unless_its_node_is_down(kube, node):
     kube.add_pod(f"{node}-job", node)
-    rig = rig_for(kube, node, repair={"evict_seconds": 0.5})
+    rig = rig_for(kube, node)
     rig.blame(node, "memory_ecc")
+    rig.until(lambda: is_evicted(kube, f"{node}-job"), "the eviction")
+    rig.skip_to_deadline(node)
     rig.until(lambda: rig.pages, "the deadline")
     assert (rig.host(node).state, is_evicted(kube, f"{node}-job")) == ("draining", True)
     kube.set_ready(node, False)

@@ -161,7 +161,7 @@ def test_with_no_scheduler_hooks_cordon_and_the_agent_says_when_the_host_is_idle
 
 def test_a_page_is_one_alert_names_the_next_command_outlives_its_controller_and_is_resolved(hook, tmp_path):
     with Alertmanager(tmp_path, hook.url) as alertmanager:
-        pages = {"alertmanagers": [alertmanager.url], "repeat_seconds": 0.3}
+        pages = {"alertmanagers": [alertmanager.url], "repeat_seconds": 1}
         rig = Rig(["h0"], mode="repair", pages=pages, budget={"max_out_of_service": 0, "blocked_page_seconds": 0})
         rig.blame("h0")
         (alert,) = rig.until(alertmanager.active, "the alert")

@@ -30,7 +30,8 @@ def test_a_scheduler_gets_its_answer_and_a_new_api_gives_the_same(live):
     live.call("/v1/hosts/h3/maintenance", {"reason": "cabling", "seconds": 3600})
     query = "state=healthy&gpu_type=h100&free=true"
     wait_for(lambda: names(live, query) == ["h4", "h5", "h6", "h7"], "the free hosts")
-    assert (live.get("/v1/hosts/h0")["presence"], names(live, "reporting=false")) == ("never", ["h0"])
+    wait_for(lambda: names(live, "reporting=false") == ["h0"], "word of the other hosts")
+    assert live.get("/v1/hosts/h0")["presence"] == "never"
 
     live.call("/v1/hosts/h1/heartbeat", {})
     wait_for(lambda: "h1" in names(live, query), "the job's end")

@@ -6,6 +6,8 @@ import json
 import re
 import time
 
+from confluent_kafka import TopicPartition
+
 from fleethealth.consumers.store import read_committed
 from fleethealth.infra import kafka
 from fleethealth.infra.admin import Admin
@@ -106,11 +108,16 @@ class Live:
         assert sender.flush(seconds=30)
 
     def messages(self, topic):
-        """All that has been committed to a topic so far, give or take the last moment."""
+        """All that had been committed to a topic when this was called."""
+        ends = self.admin.end_offsets(topic)
         if topic not in self._readers:
-            self._readers[topic] = kafka.Reader.of(self.settings, topic, range(self.admin.partition_count(topic)))
-            self._messages[topic] = list(self._readers[topic].to_end())
-        self._messages[topic] += self._readers[topic].poll(most=10**6)
+            self._readers[topic] = kafka.Reader.of(self.settings, topic, range(len(ends)))
+            self._messages[topic] = []
+        reader, deadline = self._readers[topic], time.monotonic() + 60
+        places = [TopicPartition(topic, n) for n in range(len(ends))]
+        while any(max(at.offset, 0) < ends[at.partition] for at in reader.consumer.position(places)):
+            assert time.monotonic() < deadline, f"waited for the end of {topic}"
+            self._messages[topic] += reader.poll(0.01, most=10**6)
         return self._messages[topic]
 
     def records(self, topic, *types):

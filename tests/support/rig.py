@@ -76,6 +76,9 @@ class Rig:
     def now_ms(self):
         return ms(time.time()) + self._skipped_ms
 
+    def skip(self, seconds):
+        self._skipped_ms += ms(seconds)
+
     def skip_to_deadline(self, host):
         self._skipped_ms += self.host(host).order.deadline_ms - self.now_ms()
 
