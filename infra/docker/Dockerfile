@@ -1,4 +1,4 @@
-# From the root of a clone: docker build -f infra/docker/Dockerfile -t fleethealth:0.1.0 .
+# From the root of a clone: docker build -f infra/docker/Dockerfile -t fleethealth:0.2.0 .
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build

@@ -4,7 +4,7 @@ name: fleethealth
 x-settings: &settings ./fleethealth.toml:/etc/fleethealth/fleethealth.toml:ro
 
 x-container: &container
-  image: fleethealth:0.1.0
+  image: fleethealth:0.2.0
   pull_policy: never # build it first: anyone could publish an image of that name
   environment:
     FLEETHEALTH_CONFIG: /etc/fleethealth/fleethealth.toml

@@ -12,7 +12,7 @@ from support.programs import need_program
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "infra/helm/fleethealth"
-LEAST = {"image": "fleethealth:0.1.0", "keySecret": "keys", "settings": {"bootstrap": "kafka:9092"}}
+LEAST = {"image": "fleethealth:0.2.0", "keySecret": "keys", "settings": {"bootstrap": "kafka:9092"}}
 EVERYTHING = {
     "tlsSecret": "tls",
     "imagePullSecrets": ["pull"],

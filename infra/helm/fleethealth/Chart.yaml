@@ -1,5 +1,5 @@
 apiVersion: v2
 name: fleethealth
 description: A control plane that keeps a GPU fleet healthy
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
