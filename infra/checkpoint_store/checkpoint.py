@@ -4,12 +4,16 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from fleethealth.infra.checkpoint_store.directory import sync_folder, write_durably
 from fleethealth.infra.checkpoint_store.errors import CheckpointDamaged, CheckpointPruned
 from fleethealth.infra.checkpoint_store.job import Job
-from fleethealth.infra.checkpoint_store.records import Manifest, Saved, decode
+from fleethealth.infra.checkpoint_store.records import BLOCK_BYTES, File, Manifest, Saved, decode
+from fleethealth.infra.checkpoint_store.streams import CheckedFile, Checksums
 from fleethealth.schemas.errors import BadInput, Unavailable, shown
 
 
@@ -23,13 +27,34 @@ class Checkpoint:
 
     def read(self, name: str | None = None) -> bytes:
         """The bytes or the file that was saved. Of a directory, the file at the relative path `name`."""
-        manifest = self._manifest()
-        if name is None and manifest.kind == "directory":
-            raise BadInput(f"{self} is a directory: use download(path), or read(name) for one of its files")
-        for number, file in enumerate(manifest.files):
-            if name in (None, file.path):
-                return b"".join(self._verified(str(number), file.sha256, file.path))
-        raise BadInput(f"{self} has no file {shown(name)}")
+        number, file = self._find(self._manifest(), name)
+        return b"".join(self._verified(str(number), file.sha256, file.path))
+
+    def open(self, name: str | None = None) -> CheckedFile:
+        """What `read` gives, as a seekable binary file that holds little of it in memory."""
+        return self._open(self._manifest(), name)
+
+    def load_state_dict(self, *, map_location: Any = None, weights_only: bool = True) -> Any:
+        """`torch.load` of what `Writer.save_state_dict` saved."""
+        import torch
+
+        with self.open() as file:
+            return torch.load(file, map_location=map_location, weights_only=weights_only)
+
+    def load_sharded(
+        self, state_dict: dict[str, Any], *, process_group: Any = None, planner: Any = None, weights_only: bool = True
+    ) -> None:
+        """`torch.distributed.checkpoint.load`, into `state_dict`. Every rank calls it, and gets the same error."""
+        from fleethealth.infra.checkpoint_store import sharded
+
+        sharded.load(state_dict, self.storage_reader(weights_only=weights_only), process_group, planner)
+
+    def storage_reader(self, *, weights_only: bool = True) -> Any:
+        """A `StorageReader`, for code that calls `torch.distributed.checkpoint` itself."""
+        from fleethealth.infra.checkpoint_store.sharded_reader import ShardedReader
+
+        manifest = cache(self._manifest)  # read at the first use, from where an error reaches every rank
+        return ShardedReader(self._saved.folder, lambda name: self._open(manifest(), name), weights_only)
 
     def download(self, path: str | os.PathLike[str]) -> Path:
         """Puts the file or the directory at `path`, whole or not at all, and returns where it is."""
@@ -65,18 +90,55 @@ class Checkpoint:
         body = b"".join(self._verified("manifest.json", self._saved.manifest_sha256, "manifest.json"))
         return decode(body, Manifest, f"the manifest of {self}")
 
+    def _find(self, manifest: Manifest, name: str | None) -> tuple[int, File]:
+        if name is None and manifest.kind == "directory":
+            raise BadInput(f"{self} is a directory: use download(path), or read(name) for one of its files")
+        for number, file in enumerate(manifest.files):
+            if name in (None, file.path):
+                return number, file
+        raise BadInput(f"{self} has no file {shown(name)}")
+
+    def _open(self, manifest: Manifest, name: str | None) -> CheckedFile:
+        number, file = self._find(manifest, name)
+        checksums = file.block_sha256 or (file.sha256,)
+        if not file.block_sha256 and file.size_bytes > BLOCK_BYTES:  # 0.1.0 saved it, so it is checked whole first
+            found = Checksums()
+            for chunk in self._verified(str(number), file.sha256, file.path):
+                found.add(chunk)
+            checksums = found.of(file.path).block_sha256
+
+        def read_block(block: int) -> bytes:
+            start, end = block * BLOCK_BYTES, min((block + 1) * BLOCK_BYTES, file.size_bytes)
+            with self._explained(file.path):
+                body = self._job.backend.read_range(self._key(str(number)), start, end)
+                self._check(hashlib.sha256(body).hexdigest(), checksums[block], file.path)
+            return body
+
+        return CheckedFile(file.size_bytes, read_block)
+
     def _verified(self, stored_name: str, sha256: str, name: str) -> Iterator[bytes]:
         """Raises after the last chunk if they were not what was saved."""
         digest = hashlib.sha256()
-        try:
-            for chunk in self._job.backend.read(f"{self._job.data_key}/{self._saved.folder}/{stored_name}"):
+        with self._explained(name):
+            for chunk in self._job.backend.read(self._key(stored_name)):
                 digest.update(chunk)
                 yield chunk
-            if digest.hexdigest() == sha256:
-                return
-            failure: Unavailable = CheckpointDamaged(f"{self}: {name!r} does not match its checksum")
+            self._check(digest.hexdigest(), sha256, name)
+
+    def _key(self, stored_name: str) -> str:
+        return f"{self._job.data_key}/{self._saved.folder}/{stored_name}"
+
+    def _check(self, found_sha256: str, saved_sha256: str, name: str) -> None:
+        if found_sha256 != saved_sha256:
+            raise CheckpointDamaged(f"{self}: {name!r} does not match its checksum")
+
+    @contextmanager
+    def _explained(self, name: str) -> Iterator[None]:
+        try:
+            yield
+            return
         except FileNotFoundError:
-            failure = CheckpointDamaged(f"{self}: {name!r} is missing from the store")
+            failure: Unavailable = CheckpointDamaged(f"{self}: {name!r} is missing from the store")
         except Unavailable as error:  # a server may fail in any way on an object that is being deleted
             failure = error
         if not self._job.head().holds(self._saved.folder):

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from tenacity import RetryError, TryAgain, retry, retry_never, stop_after_attempt, wait_incrementing
 
-from fleethealth.infra.checkpoint_store.backend import CHUNK_BYTES, Versioned
+from fleethealth.infra.checkpoint_store.backend import CHUNK_BYTES, Append, Versioned
 from fleethealth.infra.checkpoint_store.errors import CheckpointDamaged, StoreFull
 from fleethealth.infra.checkpoint_store.reserve import fill_reserve, release_reserve
 from fleethealth.schemas.errors import Unavailable
@@ -98,6 +98,34 @@ class DirectoryBackend:
             _make_folder(path.parent)
             write_durably(path, chunks)
             sync_folder(path.parent)
+
+    @contextmanager
+    def create(self, key: str) -> Iterator[Append]:
+        path = self._root / key
+        with self._reported():
+            _make_folder(path.parent)
+            file = path.open("xb")
+
+        def append(chunk: memoryview) -> None:
+            with self._reported():
+                file.write(chunk)
+
+        try:
+            yield append
+            with self._reported():
+                file.flush()
+                os.fsync(file.fileno())
+                file.close()
+                sync_folder(path.parent)
+        finally:
+            with suppress(OSError):  # after a failure, whose error says more
+                file.close()
+
+    def read_range(self, key: str, start: int, end: int) -> bytes:
+        with self._reported(), _unless_gone(), (self._root / key).open("rb") as file:
+            file.seek(start)
+            return file.read(end - start)
+        raise FileNotFoundError(key)
 
     def read(self, key: str) -> Iterator[bytes]:
         with self._reported(), _unless_gone(), (self._root / key).open("rb") as file:

@@ -14,6 +14,7 @@ from fleethealth.infra.checkpoint_store.errors import CheckpointDamaged
 from fleethealth.schemas.errors import BadInput, shown
 
 FORMAT = 1
+BLOCK_BYTES = 8 << 20
 MAX_JOB_CHARACTERS = 1000
 MAX_NUMBER = 2**63 - 1
 SAVE_FOLDER = re.compile(r"epoch-\d{1,19}-step-\d{1,19}-[0-9a-f]{32}")
@@ -59,10 +60,16 @@ class Head(Stored, frozen=True):
         return any(saved.folder == folder for saved in self.checkpoints)
 
 
-class File(Struct, frozen=True):
+class File(Struct, frozen=True, omit_defaults=True):
     path: str
     size_bytes: int
     sha256: str
+    # Of each BLOCK_BYTES of a longer file, so that a part can be checked alone. 0.1.0 neither writes nor reads them.
+    block_sha256: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.block_sha256 and len(self.block_sha256) != -(-self.size_bytes // BLOCK_BYTES):
+            raise ValueError(f"the checksums of {shown(self.path)} do not cover its size")
 
 
 class Manifest(Stored, frozen=True):

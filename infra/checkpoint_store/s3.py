@@ -12,7 +12,7 @@ import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from obstore.store import S3Store
 
-from fleethealth.infra.checkpoint_store.backend import CHUNK_BYTES, Versioned
+from fleethealth.infra.checkpoint_store.backend import CHUNK_BYTES, Append, Versioned
 from fleethealth.schemas.errors import BadInput, Unavailable
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _URL = re.compile(r"s3://([A-Za-z0-9._-]+)(?:/([^?#]*))?", re.IGNORECASE)
 _MAX_PARTS = 9000  # S3 takes 10,000
 _PARTS_AT_ONCE = 4
+_STREAM_PART_BYTES = 32 << 20  # so a stream of unknown size may reach 312 GiB
 _RETRIES = {"max_retries": 4, "retry_timeout": timedelta(seconds=30)}
 
 
@@ -58,6 +59,23 @@ class S3Backend:
             else:
                 part_bytes = max(CHUNK_BYTES, size_bytes // _MAX_PARTS)
                 obstore.put(self._data, key, iter(chunks), chunk_size=part_bytes, max_concurrency=_PARTS_AT_ONCE)
+
+    @contextmanager
+    def create(self, key: str) -> Iterator[Append]:
+        with self._reported():
+            file = obstore.open_writer(self._data, key, buffer_size=_STREAM_PART_BYTES, max_concurrency=_PARTS_AT_ONCE)
+
+        def append(chunk: memoryview) -> None:
+            with self._reported():
+                file.write(bytes(chunk))  # a copy, since the caller may reuse its buffer while the part is on its way
+
+        yield append
+        with self._reported():
+            file.close()
+
+    def read_range(self, key: str, start: int, end: int) -> bytes:
+        with self._reported(may_be_absent=True):
+            return bytes(obstore.get_range(self._data, key, start=start, end=end))
 
     def read(self, key: str) -> Iterator[bytes]:
         # A request for each chunk: no timeout then depends on the file's size, and a retry repeats little.

@@ -6,13 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol, runtime_checkable
 
 from fleethealth.infra.checkpoint_store.backend import CHUNK_BYTES
 from fleethealth.infra.checkpoint_store.records import is_unicode
 from fleethealth.schemas.errors import BadInput
 
-Data = bytes | bytearray | memoryview | str | os.PathLike[str]
+
+@runtime_checkable
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes | None: ...
+
+
+Data = bytes | bytearray | memoryview | str | os.PathLike[str] | Readable
 
 MAX_ENTRIES = 100_000
 
@@ -20,7 +26,7 @@ MAX_ENTRIES = 100_000
 @dataclass(frozen=True)
 class SourceFile:
     name: str
-    size_bytes: int
+    size_bytes: int | None  # None for a file object
     chunks: Iterator[bytes]  # reads nothing until it is asked
 
 
@@ -38,12 +44,31 @@ def source_of(data: Data) -> Source:
         chunks = (bytes(view[start : start + CHUNK_BYTES]) for start in range(0, len(view), CHUNK_BYTES))
         return Source("file", [SourceFile("data", len(view), chunks)], [])
     if not isinstance(data, str | os.PathLike):
-        raise BadInput(f"data: expected bytes, or the path of a file or a directory, not {type(data).__name__}")
+        if isinstance(data, Readable):
+            return Source("file", [SourceFile("data", None, _rest_of(data))], [])
+        hint = "; use save_state_dict for a state_dict" if isinstance(data, dict) else ""
+        raise BadInput(
+            f"data: expected bytes, a file object or the path of a file or a directory, not {type(data).__name__}{hint}"
+        )
     if data == "" or "\0" in os.fspath(data):  # Path("") would be the whole working directory
         raise BadInput("data: a path cannot be empty or hold a NUL")
     path = Path(data)
     with _reported(path):
         return _directory(path) if path.is_dir() else Source("file", [_file(path, path.name)], [])
+
+
+def _rest_of(file: Readable) -> Iterator[bytes]:
+    is_empty = True
+    try:
+        while isinstance(chunk := file.read(CHUNK_BYTES), bytes | bytearray) and chunk:
+            is_empty = False
+            yield chunk
+    except (OSError, ValueError) as error:
+        raise BadInput(f"data: cannot read the file object: {error!r:.500}") from None
+    if chunk != b"":  # None is a non-blocking file with more to come
+        raise BadInput("data: the file object must be binary and blocking")
+    if is_empty:  # a buffer that was not rewound would otherwise become the latest checkpoint
+        raise BadInput("data: the file object is at its end; call seek(0) first")
 
 
 def _directory(root: Path) -> Source:

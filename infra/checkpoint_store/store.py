@@ -15,7 +15,8 @@ from fleethealth.infra.checkpoint_store.directory import DirectoryBackend
 from fleethealth.infra.checkpoint_store.errors import Fenced, StoreFull
 from fleethealth.infra.checkpoint_store.job import Job
 from fleethealth.infra.checkpoint_store.records import SAVE_FOLDER, Head, epoch_of, is_unicode, whole_number
-from fleethealth.infra.checkpoint_store.writer import MAX_LISTED_CHECKPOINTS, Writer
+from fleethealth.infra.checkpoint_store.saving import MAX_LISTED_CHECKPOINTS
+from fleethealth.infra.checkpoint_store.writer import Writer
 from fleethealth.schemas.errors import BadInput, shown
 
 MAX_WRITER_CHARACTERS = 200

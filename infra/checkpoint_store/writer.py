@@ -1,21 +1,16 @@
-"""Saving: announce the save in the head, write the data, then commit it if the fence has not moved."""
+"""The ways in which one epoch of a job can save."""
 
-import hashlib
 from collections.abc import Iterator
-from contextlib import suppress
-
-import msgspec
-from msgspec.structs import replace
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any
 
 from fleethealth.infra.checkpoint_store.checkpoint import Checkpoint
-from fleethealth.infra.checkpoint_store.errors import Fenced, StoreFull
 from fleethealth.infra.checkpoint_store.job import Job
-from fleethealth.infra.checkpoint_store.records import File, Head, Manifest, Saved, new_save_folder, whole_number
-from fleethealth.infra.checkpoint_store.sources import Data, Source, SourceFile, source_of
-from fleethealth.schemas.errors import BadInput, Unavailable
-
-MAX_LISTED_CHECKPOINTS = 100
-MAX_UNFINISHED_SAVES = 1000
+from fleethealth.infra.checkpoint_store.records import File, Manifest, whole_number
+from fleethealth.infra.checkpoint_store.saving import Save
+from fleethealth.infra.checkpoint_store.sources import Data, SourceFile, source_of
+from fleethealth.infra.checkpoint_store.streams import Checksums, Upload, upload_to
 
 
 class Writer:
@@ -24,76 +19,65 @@ class Writer:
         self.epoch, self.name = epoch, name
 
     def save(self, step: int, data: Data) -> Checkpoint:
-        """Makes `data` (bytes, or the path of a file or a directory) the latest checkpoint, or raises `Fenced`."""
-        step, source = whole_number("step", step), source_of(data)
-        folder = new_save_folder(self.epoch, step)
-        self._job.change(lambda head: self._begin(head, folder))
-        try:
-            try:
-                saved = self._upload(source, folder, step)
-            except StoreFull:
-                self._delete(folder)  # no commit has been tried, and withdrawing needs room
-                raise
-            self._job.change(lambda head: self._commit(head, saved))
-        except (BadInput, Fenced, Unavailable):
-            if not self._withdraw(folder):
-                raise
-        return Checkpoint(self._job, saved)
+        """Makes `data` (bytes, a file object, or the path of a file or a directory) the latest, or raises `Fenced`."""
+        save, source = self._new_save(step), source_of(data)
+        save.begin()
+        with save.uploading():
+            files = tuple(self._upload_file(f"{save.key}/{number}", file) for number, file in enumerate(source.files))
+        return Checkpoint(self._job, save.commit(Manifest(source.kind, files, tuple(source.directories))))
 
-    def _begin(self, head: Head, folder: str) -> Head:
-        self._check_fence(head)
-        if len(head.saving) >= MAX_UNFINISHED_SAVES:
-            raise Unavailable(
-                f"epoch {self.epoch} of {head.job!r} has {len(head.saving)} unfinished saves; use a new one"
-            )
-        return replace(head, fence=self.epoch, saving=(*head.saving, folder))
+    @contextmanager
+    def open(self, step: int) -> Iterator[Upload]:
+        """A binary file to write to. It becomes the latest checkpoint when the block ends without an error."""
+        save = self._new_save(step)
+        save.begin()
+        with save.uploading(), upload_to(self._job.backend, f"{save.key}/0") as file:
+            yield file
+        save.commit(Manifest("file", (file.checksums.of("data"),)))
 
-    def _upload(self, source: Source, folder: str, step: int) -> Saved:
-        key = f"{self._job.data_key}/{folder}"
-        files = tuple(self._upload_file(f"{key}/{number}", file) for number, file in enumerate(source.files))
-        body = msgspec.json.encode(Manifest(source.kind, files, tuple(source.directories)))
-        self._job.backend.write(f"{key}/manifest.json", [body], len(body))
-        size_bytes = sum(file.size_bytes for file in files)
-        return Saved(folder, self.epoch, step, self.name, size_bytes, hashlib.sha256(body).hexdigest())
+    def save_state_dict(self, step: int, state_dict: object) -> None:
+        """`torch.save`, straight to the store."""
+        import torch
+
+        with self.open(step) as file:
+            torch.save(state_dict, file)
+
+    def save_sharded(
+        self, step: int, state_dict: dict[str, Any], *, process_group: Any = None, planner: Any = None
+    ) -> None:
+        """`torch.distributed.checkpoint.save`. Every rank calls it, writes its own shards, and gets the same error."""
+        from fleethealth.infra.checkpoint_store import sharded
+
+        sharded.save(state_dict, self.storage_writer(step), process_group, planner)
+
+    def async_save_sharded(
+        self, step: int, state_dict: dict[str, Any], *, process_group: Any = None, planner: Any = None
+    ) -> Future[None]:
+        """Copies the state to memory, and saves it from a thread. The future raises what `save_sharded` would."""
+        from fleethealth.infra.checkpoint_store import sharded
+
+        return sharded.async_save(state_dict, self.storage_writer(step), process_group, planner)
+
+    def storage_writer(self, step: int) -> Any:
+        """A `StorageWriter`, for code that calls `torch.distributed.checkpoint` itself."""
+        from fleethealth.infra.checkpoint_store.sharded_writer import ShardedWriter
+
+        return ShardedWriter(self._job, self.epoch, whole_number("step", step), self.name)
+
+    def _new_save(self, step: int) -> Save:
+        return Save(self._job, self.epoch, whole_number("step", step), self.name)
 
     def _upload_file(self, key: str, file: SourceFile) -> File:
-        digest = hashlib.sha256()
+        if file.size_bytes is None:
+            with upload_to(self._job.backend, key) as upload:
+                upload.writelines(file.chunks)
+            return upload.checksums.of(file.name)
+        checksums = Checksums()
 
-        def hashed() -> Iterator[bytes]:
+        def counted() -> Iterator[bytes]:
             for chunk in file.chunks:
-                digest.update(chunk)
+                checksums.add(chunk)
                 yield chunk
 
-        self._job.backend.write(key, hashed(), file.size_bytes)
-        return File(file.name, file.size_bytes, digest.hexdigest())
-
-    def _commit(self, head: Head, saved: Saved) -> Head:
-        self._check_fence(head)
-        if saved.folder not in head.saving:  # so nothing has kept a prune from its files
-            raise Unavailable(f"the head record of {head.job!r} no longer lists the save of step {saved.step}")
-        return replace(_without(head, saved.folder), checkpoints=(saved, *head.checkpoints)[:MAX_LISTED_CHECKPOINTS])
-
-    def _withdraw(self, folder: str) -> bool:
-        """Clears a failed save away. True if it turns out to have been committed after all."""
-        try:
-            # Only after this swap is it certain that no commit is still on its way.
-            head = self._job.change(lambda head: _without(head, folder))
-        except Unavailable:
-            return False
-        if head.holds(folder):
-            return True
-        self._delete(folder)
-        self._check_fence(head)  # the write may have failed because the next epoch pruned its folder
-        return False
-
-    def _delete(self, folder: str) -> None:
-        with suppress(Unavailable):
-            self._job.backend.delete_folder(f"{self._job.data_key}/{folder}")
-
-    def _check_fence(self, head: Head) -> None:
-        if head.fence > self.epoch:
-            raise Fenced(self._job.name, self.epoch, head.fence) from None
-
-
-def _without(head: Head, folder: str) -> Head:
-    return replace(head, saving=tuple(other for other in head.saving if other != folder))
+        self._job.backend.write(key, counted(), file.size_bytes)
+        return checksums.of(file.name)

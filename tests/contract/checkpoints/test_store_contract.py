@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fleethealth import BadInput, CheckpointDamaged, CheckpointPruned, CheckpointStore, Fenced
+from fleethealth.infra.checkpoint_store import saving
 from fleethealth.infra.checkpoint_store import writer as writer_module
 
 
@@ -164,7 +165,7 @@ def test_a_newer_format_or_a_broken_head_is_refused_and_left_alone(store, place)
 
 
 def test_prune_keeps_the_newest_and_tells_a_late_reader(store, place, monkeypatch):
-    monkeypatch.setattr(writer_module, "MAX_LISTED_CHECKPOINTS", 3)
+    monkeypatch.setattr(saving, "MAX_LISTED_CHECKPOINTS", 3)
     assert store.prune("job", keep=1) == 0
     writer = store.acquire("job", epoch=1)
     first, *_ = [writer.save(step=step, data=b"%d" % step) for step in range(5)]
