@@ -1,14 +1,12 @@
 """Dates as dmesg, journalctl, syslog and `date` write them, in the language of the host."""
 
 import re
+import tomllib
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cache, lru_cache
+from importlib.resources import files
 from typing import NamedTuple
 
-# Where two languages use one word for different months and no weekday tells them apart, the earlier wins.
-LANGUAGES = (
-    "de fr es it pt ru nl pl tr sv cs uk fi da nb hu ro el sk bg hr sl sr sr_Latn ca et lv lt id he ar th hi de_AT"
-)
 _ENGLISH = {name: n for n, name in enumerate("jan feb mar apr may jun jul aug sep oct nov dec".split(), 1)}  # noqa: SIM905
 _ZONE_HOURS = {
     "UTC": 0,
@@ -96,8 +94,7 @@ def _month_and_day(text: str) -> tuple[int, int]:
 
 def _foreign_month(name: str, weekday: str) -> int:
     first_month = 0
-    for language in LANGUAGES.split():
-        months, weekdays = _names(language)
+    for months, weekdays in _languages():
         if month := months.get(name):
             if not weekday or any(each.startswith(weekday) for each in weekdays):
                 return month
@@ -106,19 +103,19 @@ def _foreign_month(name: str, weekday: str) -> int:
 
 
 @cache
-def _names(language: str) -> tuple[dict[str, int], set[str]]:
-    """Each spelling of a month, and of a weekday. The C library often shortens a name otherwise than Babel does."""
-    from babel import Locale  # not at the top: the agent has no use for it
+def _languages() -> list[tuple[dict[str, int], set[str]]]:
+    table = tomllib.loads((files("fleethealth.producers.agent.kernel") / "date_names.toml").read_text("utf-8"))
+    return [(_months(names["months"]), set(map(_plain, names["weekdays"]))) for names in table.values()]
 
-    locale = Locale.parse(language)
-    forms = [(context, width) for context in ("format", "stand-alone") for width in ("abbreviated", "wide")]
-    months = {_plain(name): n for context, width in forms for n, name in locale.months[context][width].items()}
+
+def _months(spellings: list[list[str]]) -> dict[str, int]:
+    """Each spelling of each month. The C library often shortens a name otherwise than the table does."""
+    months = {_plain(name): n for n, names in enumerate(spellings, 1) for name in names}
     shortened: dict[str, set[int]] = {}
     for name, n in months.items():
         for short in (name[:2] + name[-1], *(name[:length] for length in range(3, len(name)))):
             shortened.setdefault(short, set()).add(n)
-    weekdays = {_plain(name) for context, width in forms for name in locale.days[context][width].values()}
-    return {short: min(numbers) for short, numbers in shortened.items() if len(numbers) == 1} | months, weekdays
+    return {short: min(numbers) for short, numbers in shortened.items() if len(numbers) == 1} | months
 
 
 def _plain(name: str) -> str:

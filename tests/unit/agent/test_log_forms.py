@@ -2,8 +2,6 @@
 
 import bz2
 import lzma
-import subprocess
-import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from fleethealth.producers.agent.kernel import blocks
 from fleethealth.producers.agent.kernel.lines import Calendar, split_line
 from fleethealth.producers.agent.kernel.saved import SavedLogs
 from fleethealth.schemas.settings import Agent
+from support import date_names
 from support.host import XID_79
 from support.in_process import run
 
@@ -111,12 +110,8 @@ def test_dates_in_other_languages(prefix, month):
     assert (line.message, f"{datetime.fromtimestamp(line.ts, UTC):%F %R}") == (XID_79, f"2026-{month:02}-09 04:10")
 
 
-def test_english_logs_do_not_load_the_names_of_other_languages():
-    code = (
-        "import sys, fleethealth.producers.agent.agent; from fleethealth.producers.agent.kernel.lines import *;"
-        "assert split_line('Mar  9 04:10:20 n1 kernel: x', Calendar(2e9)).ts; assert 'babel' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_the_names_of_months_are_those_that_babel_has():
+    assert date_names.FILE.read_text("utf-8") == date_names.as_toml()
 
 
 @pytest.mark.parametrize(
