@@ -11,7 +11,7 @@ from support.live import Live
 GIVEN_BOOTSTRAP = os.environ.get("FLEETHEALTH_BOOTSTRAP")
 KAFKA_IMAGE = "confluentinc/cp-kafka:7.9.0"
 
-collect_ignore = ["vm"]  # it takes minutes, so it runs only when it is named
+collect_ignore = ["release", "vm"]  # they take minutes, so they run only when they are named
 
 
 def pytest_configure():

@@ -1,16 +1,13 @@
 """A guest's disks: Debian, which is built once, and the checkout's code, which is built for each run."""
 
 import hashlib
-import platform
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import pytest
-
-from support.programs import need_program
+from support.debian import debian_mirror, proxy_options
+from support.programs import need_program, output_of
 
 CHECKOUT = Path(__file__).parents[2]
 _CACHE = Path.home() / ".cache" / "fleethealth"
@@ -44,33 +41,16 @@ _UNITS = [
 ]
 
 
-def _run(program, *arguments):
-    done = subprocess.run([need_program(program), *map(str, arguments)], capture_output=True, text=True)
-    assert done.returncode == 0, f"{program} failed:\n{done.stderr[-3000:]}"
-    return done.stdout
-
-
 def _writing(files):
     """Shell commands that write them under the folder $1."""
     return [f'printf %s "{text}" | install -D -m 644 /dev/stdin "$1/{path}"' for path, text in files.items()]
 
 
-def _debian_sources():
-    """This machine's own, without other makers' repositories."""
-    release = platform.freedesktop_os_release().get("VERSION_CODENAME")
-    targets = _run("apt-get", "indextargets", "--format", "$(ORIGIN)|$(CODENAME)|$(REPO_URI)").splitlines()
-    mirror = next((line.split("|")[2] for line in targets if line.startswith(f"Debian|{release}|")), None)
-    if not mirror:
-        pytest.skip("apt knows no Debian mirror: this needs a Debian machine on which `apt-get update` has run")
-    return release, f"deb {mirror} {release} main"
-
-
 def debian():
     """The folder that holds `root.img`, `vmlinuz`, `initrd.img` and `python`, the version of the guest's."""
-    release, source = _debian_sources()
+    release, mirror = debian_mirror()
     options = ["--variant=minbase", "--architectures=amd64", f"--include={_PACKAGES}"]
-    proxies = _run("apt-config", "dump", "--no-empty", "Acquire::http", "Acquire::https")
-    options += [f"--aptopt={line}" for line in proxies.splitlines()]
+    options += proxy_options()
     options += [f"--essential-hook={command}" for command in _writing(_INITRAMFS)]
     options += [f"--customize-hook={command}" for command in _writing(_FILES)]
     options += [f'--customize-hook=chroot "$1" systemctl {command}' for command in _UNITS]
@@ -82,9 +62,9 @@ def debian():
             root, made = Path(work, "root"), Path(work, "made")
             root.mkdir()
             made.mkdir()
-            _run("mmdebstrap", *options, release, f"{root}.tar", source)
+            output_of("mmdebstrap", *options, release, f"{root}.tar", f"deb {mirror} {release} main")
             unpack = 'tar -C "$0" -xf "$0.tar" && "$1" -q -t ext4 -d "$0" "$2" 1500M'
-            _run("fakeroot", "sh", "-c", unpack, root, need_program("mke2fs"), made / "root.img")
+            output_of("fakeroot", "sh", "-c", unpack, root, need_program("mke2fs"), made / "root.img")
             for name in ("vmlinuz", "initrd.img"):
                 shutil.copy(root / name, made)
             (made / "python").write_text((root / "usr/bin/python3").readlink().name.removeprefix("python"))
@@ -96,17 +76,17 @@ def code_disk(folder, python):
     """An image of /opt/fleethealth: an environment with the checkout's wheel, and none of the server's libraries."""
     venv = folder / "fleethealth"
     packages = venv / f"lib/python{python}/site-packages"
-    _run("uv", "build", "--out-dir", folder, CHECKOUT)
+    output_of("uv", "build", "--out-dir", folder, CHECKOUT)
     guest = ["--python", sys.executable, "--python-version", python, "--python-platform", "x86_64-manylinux_2_34"]
-    _run("uv", "pip", "install", *guest, "--compile-bytecode", "--target", packages, *folder.glob("*.whl"))
+    output_of("uv", "pip", "install", *guest, "--compile-bytecode", "--target", packages, *folder.glob("*.whl"))
     (venv / "pyvenv.cfg").write_text("home = /usr/bin\ninclude-system-site-packages = false\n")
     (venv / "bin").mkdir()
     (venv / "bin/python").symlink_to("/usr/bin/python3")
     script = (packages / "bin/fleethealth").rename(venv / "bin/fleethealth")
     script.write_text("#!/opt/fleethealth/bin/python\n" + script.read_text().partition("\n")[2])
-    _run("mke2fs", "-q", "-t", "ext4", "-d", venv, folder / "code.img", "300M")
+    output_of("mke2fs", "-q", "-t", "ext4", "-d", venv, folder / "code.img", "300M")
     return folder / "code.img"
 
 
 def data_disk(path):
-    _run("mke2fs", "-q", "-t", "ext4", path, "64M")
+    output_of("mke2fs", "-q", "-t", "ext4", path, "64M")
