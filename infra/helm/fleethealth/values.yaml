@@ -26,10 +26,10 @@ tolerations: []
 priorityClassName: ""
 podAnnotations: {}
 
-# For idle tests and certifications: a namespace, a PriorityClass, and leave to run pods there. See docs/idle-tests.md.
+# For idle tests and certifications: a namespace, a PriorityClass, and permission to run pods there. See docs/idle-tests.md.
 loads:
   enabled: false
-  podSecurity: baseline # `privileged` if the pod template needs the host's network or IPC_LOCK
+  podSecurity: baseline # `privileged` for the host's network or IPC_LOCK; see docs/deployment.md for `restricted`
 
 setup:
   inventoryConfigMap: "" # a ConfigMap of yours
@@ -60,6 +60,9 @@ metrics:
 
 agent:
   enabled: true
+  # A namespace of yours that admits privileged pods, so that the release's can be `restricted`. "" is the release's.
+  # It needs its own copies of imagePullSecrets and of the Secrets that agents use.
+  namespace: ""
   # Agents' own settings, such as {ca_file: ..., agent: {gpu_count: 8}}. `url` defaults to this chart's gateway.
   settings:
     monitoring: {logs: json}

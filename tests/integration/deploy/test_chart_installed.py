@@ -2,6 +2,7 @@
 
 import http.client
 import itertools
+import json
 import re
 import ssl
 import sys
@@ -14,15 +15,23 @@ import yaml
 from lightkube import ApiError
 from lightkube.models.authentication_v1 import TokenRequestSpec
 from lightkube.models.meta_v1 import ObjectMeta
+from lightkube.resources.apps_v1 import DaemonSet, Deployment
 from lightkube.resources.authorization_v1 import SelfSubjectRulesReview
-from lightkube.resources.core_v1 import Namespace, Node, Pod, ServiceAccount
+from lightkube.resources.batch_v1 import Job
+from lightkube.resources.core_v1 import ConfigMap, Namespace, Node, Pod, ServiceAccount
 
+from fleethealth.consumers.controller.backends.kubernetes_load_pods import pod_of
 from fleethealth.infra.http.tokens import Holder, Keys
 from fleethealth.infra.kafka.broker import free_port
 from fleethealth.infra.processes import Child
+from fleethealth.roles import RUNNERS
+from fleethealth.schemas.load_jobs import LoadJob
+from fleethealth.schemas.load_settings import LoadJobs
 from support.chart import CHART, EVERYTHING, LEAST, ROOT, as_process, helm, pods, render
 from support.kube import Kube, client_of
 from support.live import wait_for
+
+ENFORCE = "pod-security.kubernetes.io/enforce"
 
 
 @pytest.fixture(scope="module")
@@ -91,19 +100,57 @@ def test_the_longest_release_name_installs(kube, tmp_path):
     install(kube, tmp_path, "long", EVERYTHING, release="a" * 53)
 
 
-def test_every_pod_but_the_agents_meets_the_restricted_standard(kube, tmp_path):
-    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-    kube.client.create(Namespace(metadata=ObjectMeta(name="strict", labels=labels)))
-    templates = pods(render(tmp_path, EVERYTHING))
+def add_namespace(kube, name, level):
+    kube.client.create(Namespace(metadata=ObjectMeta(name=name, labels={ENFORCE: level})))
 
-    def create(role):
-        pod = Pod.from_dict({"metadata": {"name": role, "namespace": "strict"}, "spec": templates[role]["spec"]})
-        return kube.client.create(pod, dry_run=True)
 
-    for role in templates.keys() - {"agent"}:
-        assert create(role).metadata.name == role
-    with pytest.raises(ApiError, match="violates PodSecurity"):
-        create("agent")
+def installed_pods(kube, namespace):
+    """Pod templates by role, as the API server has stored them."""
+    kinds = (Deployment, DaemonSet, Job)
+    templates = [each.spec.template.to_dict() for kind in kinds for each in kube.client.list(kind, namespace=namespace)]
+    return {template["spec"]["containers"][0]["name"]: template for template in templates}
+
+
+def create_pod(kube, namespace, template):
+    """Admission refuses pods. It only warns of the workloads that would make them."""
+    metadata = template["metadata"] | {"name": f"pod-{uuid.uuid4().hex[:8]}", "namespace": namespace}
+    return kube.client.create(Pod.from_dict({"metadata": metadata, "spec": template["spec"]}))
+
+
+def load_pod(settings):
+    job = LoadJob("test", "east", ("gpu-1",), ("fleethealth", "load"), 60)
+    return pod_of(job, 0, {"nvidia.com/gpu": "8"}, ("", 29500), "site", msgspec.convert(settings, LoadJobs))
+
+
+def test_servers_and_setup_are_admitted_as_restricted_and_agents_only_as_privileged(kube, tmp_path):
+    for name, level in (("servers", "restricted"), ("agents", "privileged")):
+        add_namespace(kube, name, level)
+    own = {"agent": {"namespace": "agents"}, "setup": {"inventoryConfigMap": "hosts"}, "loads": {"enabled": True}}
+    install(kube, tmp_path, "servers", EVERYTHING, own, {"gpuNodeLabel": "example.org/none"})
+    servers, agents = installed_pods(kube, "servers"), installed_pods(kube, "agents")
+    assert (set(servers), set(agents)) == ({*RUNNERS, "setup"}, {"agent"})
+    for namespace, templates in (("servers", servers), ("agents", agents)):
+        for template in templates.values():
+            create_pod(kube, namespace, template)
+        assert len(list(kube.client.list(Pod, namespace=namespace))) == len(templates)
+    settings = kube.client.get(ConfigMap, "fleethealth-agent", namespace="agents").data["settings.json"]
+    assert json.loads(settings)["url"] == "https://fleethealth-gateway.servers.svc:8470"
+
+    assert create_pod(kube, "fleethealth-loads", load_pod({"image": "load"})).metadata.uid
+    for namespace, level in (("servers", "restricted"), ("fleethealth-loads", "baseline")):
+        with pytest.raises(ApiError, match=f'violates PodSecurity "{level}'):
+            create_pod(kube, namespace, agents["agent"])
+
+
+def test_loads_are_admitted_as_restricted_with_the_documented_template(kube, tmp_path):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)
+    (values,) = (yaml.safe_load(block) for block in blocks if "podSecurity: restricted" in block)
+    loads = values["settings"]["scheduler"]["loads"]
+    loads |= {"namespace": "strict-loads", "priority_class": "strict-load"}
+    install(kube, tmp_path, "strict", values, {"agent": {"enabled": False}})
+    assert create_pod(kube, "strict-loads", load_pod(loads)).metadata.uid
+    with pytest.raises(ApiError, match='violates PodSecurity "restricted'):
+        create_pod(kube, "strict-loads", load_pod(loads | {"pod_template": {}}))
 
 
 def test_an_agent_needs_no_runtime_class_has_its_quota_and_leaves_while_the_operator_pauses_its_node(kube, tmp_path):

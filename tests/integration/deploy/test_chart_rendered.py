@@ -1,5 +1,6 @@
 """What the chart renders, with no cluster."""
 
+import re
 from importlib.metadata import version
 
 import pytest
@@ -8,7 +9,7 @@ import yaml
 from fleethealth.infra.http.server import check_settings
 from fleethealth.infra.stopping import ROLE_STOP_SECONDS
 from fleethealth.roles import RUNNERS
-from support.chart import CHART, EVERYTHING, LEAST, as_process, helm, pods, render
+from support.chart import CHART, EVERYTHING, LEAST, ROOT, as_process, helm, pods, render
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,11 @@ def test_it_lints_and_each_container_has_a_good_command_and_good_settings(values
 
 
 def test_its_version_is_the_packages():
-    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("fleethealth")
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == version("fleethealth")
+    for file in ("infra/docker/Dockerfile", "infra/docker/compose.yaml", "docs/deployment.md"):
+        tags = re.findall(r"fleethealth[:-](\d+\.\d+\.\d+)", (ROOT / file).read_text())
+        assert set(tags) == {version("fleethealth")}, file
 
 
 def test_secrets_and_tokens_reach_only_the_roles_that_need_them(tmp_path):
@@ -90,6 +95,8 @@ def test_a_change_of_settings_rolls_the_pods_that_read_them_and_no_others(tmp_pa
         ({"settings": {"mode": "fix"}}, "mode"),
         ({"settings": {"http": {"port": 80}}}, "http"),
         ({"scanner": {"replica": 2}}, "replica"),
+        ({"agent": {"namespace": "GPU agents"}}, "namespace"),
+        ({"agent": {"namespace": "fleethealth-loads"}, "loads": {"enabled": True}}, "agent.namespace must not"),
         ({"agent": {"secretMounts": ["keys"]}}, "must not reach GPU nodes"),
         ({"agent": {"env": [{"name": "K", "valueFrom": {"secretKeyRef": {"name": "keys"}}}]}}, "must not reach"),
     ],

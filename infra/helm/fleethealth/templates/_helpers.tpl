@@ -17,7 +17,7 @@ app.kubernetes.io/component: {{ .role }}
 
 {{- define "fleethealth.metadata" -}}
 name: {{ include "fleethealth.name" .root }}-{{ .role }}{{ .suffix }}
-namespace: {{ .root.Release.Namespace | quote }}
+namespace: {{ .namespace | default .root.Release.Namespace | quote }}
 labels: {{- include "fleethealth.labels" . | nindent 2 }}
 {{- end }}
 

@@ -1,6 +1,6 @@
 {{- if .Values.agent.enabled }}
 {{- $agent := .Values.agent }}
-{{- $it := dict "root" . "role" "agent" }}
+{{- $it := dict "root" . "role" "agent" "namespace" $agent.namespace }}
 {{- $secrets := $agent.secretMounts }}
 {{- range $agent.env }}
 {{- $secrets = append $secrets (dig "valueFrom" "secretKeyRef" "name" "" .) }}
@@ -75,6 +75,7 @@ spec:
             - {name: FLEETHEALTH_CONFIG, value: /etc/fleethealth/settings.json}
             - {name: FLEETHEALTH_AGENT_HOST, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: HOME, value: /state}
+            - {name: XDG_CACHE_HOME, value: /state/.cache}
             {{- if $agent.runtimeClassName }}
             # NVML and nvidia-smi for every GPU. Asking for nvidia.com/gpu would take one from jobs.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}

@@ -8,6 +8,9 @@
 {{- if eq $namespace (quote .Release.Namespace) }}
 {{- fail "settings.scheduler.loads.namespace must not be the release's: a pod there could mount its secrets" }}
 {{- end }}
+{{- if and .Values.agent.enabled (eq $namespace (quote .Values.agent.namespace)) }}
+{{- fail "agent.namespace must not be the namespace of loads: the controller could run a privileged pod there" }}
+{{- end }}
 apiVersion: v1
 kind: Namespace
 metadata:
