@@ -18,13 +18,21 @@ _HALF = 0.45  # with this share under the floor, nobody can say which group is t
 
 
 class Outliers(Struct, frozen=True):
-    """The `[outliers]` settings."""
+    """These settings say how far under similar hosts, its peers, a host's measurement must be to count as an outlier.
+    See measurements.md."""
 
     under_median: Annotated[float, Meta(gt=0, le=1)] = 0.15
+    """An outlier must be at least this share under its peers' median. With 1, only a zero can be an outlier."""
     spreads: Annotated[float, Meta(ge=0, le=1000)] = 4
+    """An outlier must also be this many spreads under the median. A spread is a robust estimate of the peers' standard
+    deviation."""
     min_peers: Annotated[int, Meta(ge=2, le=5000)] = 5
+    """A measurement with fewer peers than this is not judged."""
     max_peers: Annotated[int, Meta(ge=2, le=5000)] = 500
+    """The peers come from this many of the latest burn-ins of each kind of host, and from as many idle tests. It must
+    be more than `min_peers`."""
     max_age_seconds: Period = 30 * 86_400
+    """Results that are older than this are not used."""
 
     def __post_init__(self) -> None:
         if self.max_peers <= self.min_peers:

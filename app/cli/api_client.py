@@ -13,13 +13,11 @@ from fleethealth.schemas.errors import BadInput, Unavailable
 from fleethealth.schemas.wording import printable
 
 
-def api_command(
-    commands: Commands, name: str, run: Callable[[Options], int | None], summary: str
-) -> argparse.ArgumentParser:
-    parser = command(commands, name, run, summary, kafka=False)
-    parser.add_argument("--url", help="the API (default: where `up` puts it)")
-    parser.add_argument("--token-file", metavar="FILE")
-    parser.add_argument("--json", action="store_true")
+def api_command(commands: Commands, name: str, run: Callable[[Options], int | None]) -> argparse.ArgumentParser:
+    parser = command(commands, name, run, kafka=False)
+    parser.add_argument("--url", help="the API's address (default: the `url` setting, or the API of `fleethealth up`)")
+    parser.add_argument("--token-file", metavar="FILE", help="send the token in this file to the API")
+    parser.add_argument("--json", action="store_true", help="print JSON, with one object on each line")
     return parser
 
 

@@ -19,18 +19,40 @@ _PATIENCE_SECONDS = 120  # with an API that does not answer, as while it restart
 
 
 def register(commands: Commands) -> None:
-    parser = api_command(commands, "certify", _certify, "find the bad hosts or switch in a group, by all-reduce")
+    parser = api_command(commands, "certify", _certify)
     what = parser.add_mutually_exclusive_group()
-    what.add_argument("target", nargs="?", metavar="HOSTS", help="a range such as gpu-[001-064], a rack or a pool")
-    what.add_argument("--rack")
-    what.add_argument("--pool")
-    what.add_argument("--job", help="the hosts that this job runs on, or ran on")
-    what.add_argument("--status", nargs="?", const="", metavar="ID", help="follow one, or with no ID list them all")
-    what.add_argument("--abort", metavar="ID", help="stop one; it gives no more verdicts")
-    parser.add_argument("--cluster", help="only this cluster's hosts; by itself, all of them")
-    parser.add_argument("--reason", default="no reason was given")
-    parser.add_argument("--no-wait", action="store_true", help="show where it stands, and do not follow it")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="also write the report as one web page")
+    what.add_argument(
+        "target",
+        nargs="?",
+        metavar="HOSTS",
+        help="the hosts to certify: a range such as gpu-[001-064], or the name of a rack or a pool",
+    )
+    what.add_argument("--rack", help="certify the hosts of this rack")
+    what.add_argument("--pool", help="certify the hosts of this pool")
+    what.add_argument("--job", help="certify the hosts that this job runs on, or ran on")
+    what.add_argument(
+        "--status",
+        nargs="?",
+        const="",
+        metavar="ID",
+        help="follow the certification with this ID, or list them all if you give no ID",
+    )
+    what.add_argument(
+        "--abort", metavar="ID", help="stop the certification with this ID, so that it gives no more verdicts"
+    )
+    parser.add_argument(
+        "--cluster", help="take only this cluster's hosts; given by itself, it certifies the whole cluster"
+    )
+    parser.add_argument(
+        "--reason",
+        default="no reason was given",
+        metavar="TEXT",
+        help="why you are doing this; it is recorded in the history with your name",
+    )
+    parser.add_argument(
+        "--no-wait", action="store_true", help="show how far the certification has come, and do not wait for its end"
+    )
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write the report to this file, as a web page")
 
 
 def _certify(options: Options) -> int:

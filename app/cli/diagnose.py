@@ -17,8 +17,7 @@ _BAR_WIDTH = 30
 
 
 def register(commands: Commands) -> None:
-    summary = "name the rank or host behind a hung, crashed or slow job"
-    parser = command(commands, "diagnose", _diagnose, summary, kafka=False)
+    parser = command(commands, "diagnose", _diagnose, kafka=False)
     parser.add_argument(
         "paths",
         type=Path,
@@ -27,21 +26,55 @@ def register(commands: Commands) -> None:
         help="a job's output, flight-recorder dumps, NCCL RAS answers, step times as CSV, or folders of them",
     )
     hosts = parser.add_mutually_exclusive_group()
-    hosts.add_argument("--hosts", metavar="LIST", help="the job's hosts in the order of their ranks: a file or a range")
-    hosts.add_argument("--job", metavar="ID", help="ask for its hosts: a Slurm job's id, or Kubernetes' NAMESPACE/NAME")
-    parser.add_argument("--ranks-per-host", type=within(int, 1, 1024), metavar="N", help="with --hosts or --job")
-    parser.add_argument("--kubeconfig", dest="scheduler.kubeconfig", metavar="FILE", help="with --job")
-    parser.add_argument("--slurm-conf", dest="scheduler.slurm_conf", metavar="FILE", help="with --job")
-    parser.add_argument("--json", action="store_true", help="one object")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a picture of who waits for whom")
+    hosts.add_argument(
+        "--hosts",
+        metavar="LIST",
+        help="the job's hosts in the order of their ranks, as a file or as a range such as gpu-[001-016]",
+    )
+    hosts.add_argument(
+        "--job",
+        metavar="ID",
+        help="ask the scheduler for this job's hosts: a Slurm job's id, or NAMESPACE/NAME on Kubernetes",
+    )
+    parser.add_argument(
+        "--ranks-per-host",
+        type=within(int, 1, 1024),
+        metavar="N",
+        help="the number of ranks on each host of --hosts or --job",
+    )
+    parser.add_argument(
+        "--kubeconfig",
+        dest="scheduler.kubeconfig",
+        metavar="FILE",
+        help="reach Kubernetes with this kubeconfig, for --job",
+    )
+    parser.add_argument(
+        "--slurm-conf", dest="scheduler.slurm_conf", metavar="FILE", help="reach Slurm with this slurm.conf, for --job"
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    parser.add_argument(
+        "--html", type=Path, metavar="FILE", help="also write a web page that shows which rank waits for which"
+    )
     sending = parser.add_argument_group("handing in a job's output")
-    sending.add_argument("--send", action="store_true", help="report what it says about this host, and always exit 0")
-    sending.add_argument("--owner", metavar="USER", help="the job's user (default: Slurm's SLURM_JOB_USER)")
-    sending.add_argument("--own-output", action="store_true", help="only this host wrote it, as with a pod's log")
-    sending.add_argument("--trust", action="store_true", help="let a hardware error in it count as the kernel's does")
-    sending.add_argument("--host", dest="agent.host", metavar="NAME", help="default: this machine's name")
-    sending.add_argument("--url", help="the gateway (default: where `up` puts it)")
-    sending.add_argument("--token-file", metavar="FILE", help="this host's token")
+    sending.add_argument(
+        "--send",
+        action="store_true",
+        help="send what the output says about this host to the gateway, and always exit with 0",
+    )
+    sending.add_argument("--owner", metavar="USER", help="the user who owns the job (default: Slurm's SLURM_JOB_USER)")
+    sending.add_argument(
+        "--own-output", action="store_true", help="every line of the output came from this host, as in a pod's log"
+    )
+    sending.add_argument(
+        "--trust", action="store_true", help="let a hardware error in the output count as much as one in the kernel log"
+    )
+    sending.add_argument(
+        "--host", dest="agent.host", metavar="NAME", help="report under this name (default: this machine's name)"
+    )
+    sending.add_argument(
+        "--url", help="the gateway's address (default: the `url` setting, or the gateway of `fleethealth up`)"
+    )
+    sending.add_argument("--token-file", metavar="FILE", help="send this host's token, from this file")
 
 
 def _host_list(options: Options) -> "HostList":

@@ -9,6 +9,7 @@ from importlib.metadata import version
 
 from fleethealth.cli import (
     certify,
+    completion,
     diagnose,
     failures,
     host,
@@ -26,10 +27,11 @@ from fleethealth.cli import (
     servers,
     tokens,
 )
+from fleethealth.cli.help_pages import Parser
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="fleethealth", description="Keeps a fleet of GPU hosts healthy.")
+def build_parser() -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = Parser(prog="fleethealth")
     parser.add_argument("--version", action="version", version=f"fleethealth {version('fleethealth')}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for module in (
@@ -37,7 +39,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         *(operator, maintenance, rollouts, certify, schedulers, tokens, recovery),
     ):
         module.register(commands)
-    options = parser.parse_args(arguments)
+    completion.register(commands, parser)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     try:

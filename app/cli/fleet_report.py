@@ -18,13 +18,13 @@ _TIMEOUT_SECONDS = 1800  # a year of a large fleet's events may have to be read
 
 
 def register(commands: Commands) -> None:
-    parser = api_command(
-        commands, "report", _report, "sum up a span: lost GPU-hours, repairs and GPUs that keep failing"
+    parser = api_command(commands, "report", _report)
+    parser.add_argument("--since", default="7d", metavar="T", help="begin at this date, or this long ago (default: 7d)")
+    parser.add_argument("--until", default="now", metavar="T", help="end at this date, or this long ago (default: now)")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write the report to this file, as a web page")
+    parser.add_argument(
+        "--csv", type=Path, metavar="FILE", help="also write the report to this file, as a table with every host"
     )
-    parser.add_argument("--since", default="7d", metavar="T", help="a date, or a while ago such as 7d (the default)")
-    parser.add_argument("--until", default="now", metavar="T", help="likewise; default now")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="also write the report as one web page")
-    parser.add_argument("--csv", type=Path, metavar="FILE", help="also write it as a table, with every host")
 
 
 def _report(options: Options) -> None:

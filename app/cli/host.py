@@ -23,25 +23,58 @@ if TYPE_CHECKING:
 
 def register(commands: Commands) -> None:
     run_agent = stoppable(_agent, ROLE_STOP_SECONDS)
-    parser = command(commands, "agent", run_agent, "watch this host and report to a gateway", kafka=False)
-    parser.add_argument("--url", help="the gateway (default: where `up` puts it)")
-    parser.add_argument("--host", dest="agent.host", metavar="NAME", help="default: this machine's name")
-    parser.add_argument("--token-file", metavar="FILE")
-    parser.add_argument("--state-dir", dest="agent.state_dir", metavar="DIR", help="default /var/lib/fleethealth")
-    parser.add_argument("--kernel-log", dest="agent.kernel_log", metavar="FILE", help="default /dev/kmsg")
-
-    parser = command(commands, "check", _check, "take one look at this host, and exit 1 on a fault", kafka=False)
+    parser = command(commands, "agent", run_agent, kafka=False)
     parser.add_argument(
-        "files", type=Path, nargs="*", metavar="FILE", help="look instead at saved files, or at folders of them"
+        "--url", help="the gateway's address (default: the `url` setting, or the gateway of `fleethealth up`)"
     )
-    parser.add_argument("--nvidia-smi", type=Path, metavar="FILE", help="look at saved `nvidia-smi -q` output")
-    parser.add_argument("--hard-only", action="store_true", help="exit 0 on faults that need confirmation")
-    parser.add_argument("--mark", action="store_true", help="on a hard fault, run `agent.fast_path` too")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument(
+        "--host", dest="agent.host", metavar="NAME", help="report under this name (default: this machine's name)"
+    )
+    parser.add_argument("--token-file", metavar="FILE", help="send the token in this file to the gateway")
+    parser.add_argument(
+        "--state-dir",
+        dest="agent.state_dir",
+        metavar="DIR",
+        help="keep unsent signals and other state in this folder (default: /var/lib/fleethealth)",
+    )
+    parser.add_argument(
+        "--kernel-log",
+        dest="agent.kernel_log",
+        metavar="FILE",
+        help="read the kernel's messages from this file (default: /dev/kmsg)",
+    )
 
-    parser = command(commands, "parse", _parse, "find faults in saved kernel logs", kafka=False)
-    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help="kernel logs, bug reports or folders")
-    parser.add_argument("--json", action="store_true", help="one event a line")
+    parser = command(commands, "check", _check, kafka=False)
+    parser.add_argument(
+        "files",
+        type=Path,
+        nargs="*",
+        metavar="FILE",
+        help="saved logs or reports to check instead of this host, or folders of them",
+    )
+    parser.add_argument(
+        "--nvidia-smi",
+        type=Path,
+        metavar="FILE",
+        help="check this saved output of `nvidia-smi -q` instead of this host",
+    )
+    parser.add_argument(
+        "--hard-only",
+        action="store_true",
+        help="exit with 1 only for a hard fault, and not for one that needs a second sign to confirm it",
+    )
+    parser.add_argument("--mark", action="store_true", help="on a hard fault, also run the `agent.fast_path` command")
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+
+    parser = command(commands, "parse", _parse, kafka=False)
+    parser.add_argument(
+        "files",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="kernel logs, NVIDIA bug reports or folders of them; - is standard input",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, with one event on each line")
 
 
 def _agent(options: Options, stop: threading.Event) -> None:

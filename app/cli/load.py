@@ -12,13 +12,23 @@ _STOP_SECONDS = 35  # only dcgmi may take so long
 
 
 def register(commands: Commands) -> None:
-    summary = "run this host's burn-in tests, and exit 1 unless they pass"
-    parser = command(commands, "load", stoppable(_load, _STOP_SECONDS), summary, kafka=False)
-    parser.add_argument("--seconds", type=within(int, 1, 86_400), metavar="N", help="default: `burn_in.load_seconds`")
-    parser.add_argument("--cluster", default="", metavar="NAME", help="use this cluster's own tests")
-    parser.add_argument("--pool", metavar="NAME", help="use this pool's own tests")
-    parser.add_argument("--preemptible", action="store_true", help="prefer the built-in load, and never run dcgmi")
-    parser.add_argument("--json", action="store_true", help="end with the result as one line of JSON")
+    parser = command(commands, "load", stoppable(_load, _STOP_SECONDS), kafka=False)
+    parser.add_argument(
+        "--seconds",
+        type=within(int, 1, 86_400),
+        metavar="N",
+        help="load the GPUs for this many seconds (default: the `burn_in.load_seconds` setting)",
+    )
+    parser.add_argument(
+        "--cluster", default="", metavar="NAME", help="run the tests that the settings give for this cluster"
+    )
+    parser.add_argument("--pool", metavar="NAME", help="run the tests that the settings give for this pool")
+    parser.add_argument(
+        "--preemptible",
+        action="store_true",
+        help="run tests that can be stopped at once: prefer the built-in load, and never run dcgmi",
+    )
+    parser.add_argument("--json", action="store_true", help="end the output with the result as one line of JSON")
 
 
 def _load(options: Options, stop: threading.Event) -> int:

@@ -14,31 +14,53 @@ from fleethealth.schemas.times import parse_duration
 from fleethealth.schemas.wording import counted, duration, printable, utc
 
 _NO_REASON = "no reason was given"
-_TIME = "a date, in UTC unless it names a zone; `now`; or such as `in 2h`"
 
 
 def register(commands: Commands) -> None:
-    summary = "plan maintenance, for which hosts are emptied and then tested; or, with only --for, leave hosts alone"
-    parser = api_command(commands, "maintenance", _maintenance, summary)
-    parser.add_argument("subjects", nargs="*", metavar="HOST", help="a name, or a range such as gpu-[001-064]")
-    parser.add_argument("--literal", action="store_true", help="take each HOST as one name, and not as a range")
-    parser.add_argument("--rack")
-    parser.add_argument("--pool")
-    parser.add_argument("--cluster", help="only that cluster's part of the rack or pool")
-    parser.add_argument("--reason", default=_NO_REASON, help="needed unless you only --list")
-    parser.add_argument("--expected-version", type=int, metavar="N", help="fail if the host has moved on")
-    parser.add_argument("--start", metavar="T", help=f"when the hosts must be empty: {_TIME}")
+    parser = api_command(commands, "maintenance", _maintenance)
+    parser.add_argument("subjects", nargs="*", metavar="HOST", help="a host's name, or a range such as gpu-[001-064]")
+    parser.add_argument(
+        "--literal", action="store_true", help="take each HOST as one name, even if it has brackets or commas"
+    )
+    parser.add_argument("--rack", help="take all the hosts of this rack")
+    parser.add_argument("--pool", help="take all the hosts of this pool")
+    parser.add_argument("--cluster", help="take only this cluster's part of the rack or pool")
+    parser.add_argument(
+        "--reason", default=_NO_REASON, metavar="TEXT", help="why you are doing this; it is required except with --list"
+    )
+    parser.add_argument(
+        "--expected-version",
+        type=int,
+        metavar="N",
+        help="refuse if the host's version, which `fleethealth hosts` shows, is no longer N",
+    )
+    parser.add_argument(
+        "--start",
+        metavar="T",
+        help="when the hosts must be empty: `now`, a time such as `in 2h`, or a date, which is in UTC unless it "
+        "names a zone",
+    )
     length = parser.add_mutually_exclusive_group()
-    length.add_argument("--end", metavar="T")
+    length.add_argument("--end", metavar="T", help="when the maintenance ends, written as for --start")
     length.add_argument(
         "--for",
         dest="duration",
-        help="such as 90m or 2h. With no --start: no actions and no pages from now, while work goes on; 0 ends that",
+        metavar="SPAN",
+        help="how long it lasts, such as 90m or 2h; without --start, the hosts are left alone from now, and 0 ends "
+        "that",
     )
-    parser.add_argument("--lead", metavar="D", help="drain from this long before (repair.maintenance_lead_seconds)")
-    parser.add_argument("--ignore-budget", action="store_true", help="empty them all, whatever the limits")
+    parser.add_argument(
+        "--lead",
+        metavar="SPAN",
+        help="begin to drain this long before the start (default: the `repair.maintenance_lead_seconds` setting)",
+    )
+    parser.add_argument(
+        "--ignore-budget", action="store_true", help="empty all the hosts, even if that exceeds the budget"
+    )
     instead = parser.add_mutually_exclusive_group()
-    instead.add_argument("--cancel", action="store_true", help="call off their plans; one that has begun ends now")
+    instead.add_argument(
+        "--cancel", action="store_true", help="cancel the hosts' plans; maintenance that has begun ends now"
+    )
     instead.add_argument("--list", action="store_true", help="show what is planned, and how many hosts are empty")
 
 

@@ -42,39 +42,68 @@ _HALF_A_YEAR_SECONDS = 183 * 86_400
 
 
 def register(commands: Commands) -> None:
-    parser = command(commands, "replay", _replay, "run files, or a span of the topics, through the rules and lifecycle")
+    parser = command(commands, "replay", _replay)
     parser.add_argument(
         "files",
         type=Path,
         nargs="*",
         metavar="FILE",
-        help="signals as JSON Lines or CSV, kernel logs, or folders of logs",
+        help="kernel logs, folders of logs, or signals as JSON Lines or CSV",
     )
-    parser.add_argument("--inventory", type=Path, metavar="FILE", help="hosts, as CSV, JSON or TOML; for files")
-    parser.add_argument("--heartbeats", type=Path, metavar="FILE", help="as JSON Lines, for warnings and thresholds")
     parser.add_argument(
-        "--jobs", type=Path, action="append", metavar="FILE", help="the output of sacct, to give each fault its job"
+        "--inventory",
+        type=Path,
+        metavar="FILE",
+        help="when replaying files, take the hosts' racks and links from this CSV, JSON or TOML file",
     )
-    for name, whose in (("jobs", "sacct's"), ("logs", "the logs'")):
-        parser.add_argument(f"--{name}-zone", metavar="ZONE", help=f"of {whose} times that name none (default UTC)")
+    parser.add_argument(
+        "--heartbeats",
+        type=Path,
+        metavar="FILE",
+        help="also try early warnings and thresholds on the heartbeats in this JSON Lines file",
+    )
+    parser.add_argument(
+        "--jobs",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help="match each fault to its job with this saved output of sacct; you may give it several times",
+    )
+    for name, source in (("jobs", "sacct's output"), ("logs", "the logs")):
+        parser.add_argument(
+            f"--{name}-zone",
+            metavar="ZONE",
+            help=f"the time zone of the times in {source} that name no zone, such as Europe/Paris (default: UTC)",
+        )
     _add_span_options(parser, required=False)
-    parser.add_argument("--warm-up", default="1d", metavar="SPAN", help="how much before --from to read (default 1d)")
-    parser.add_argument("--json", action="store_true", help="one event a line")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a report")
+    parser.add_argument(
+        "--warm-up",
+        default="1d",
+        metavar="SPAN",
+        help="also read this much time before --from, so that the rules know what led up to it (default: 1d)",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, with one event on each line")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a report to this file, as a web page")
 
-    parser = command(commands, "export", _export, "save a span of the topics as files that `replay` reads")
-    parser.add_argument("file", type=Path, help="for the signals, as JSON Lines")
-    parser.add_argument("--inventory", type=Path, metavar="FILE", help="also save the inventory, as JSON")
+    parser = command(commands, "export", _export)
+    parser.add_argument("file", type=Path, metavar="FILE", help="write the signals to this file, as JSON Lines")
+    parser.add_argument("--inventory", type=Path, metavar="FILE", help="also write the inventory to this file, as JSON")
     _add_span_options(parser, required=True)
 
 
 def _add_span_options(parser: argparse.ArgumentParser, *, required: bool) -> None:
     parser.add_argument(
-        "--from", dest="start", required=required, metavar="T", help="a date, seconds, or such as 2h ago"
+        "--from",
+        dest="start",
+        required=required,
+        metavar="T",
+        help="read Kafka from this time: a date, seconds since 1970, or a time ago such as 2h",
     )
-    parser.add_argument("--to", dest="end", default="now", metavar="T", help="default now")
+    parser.add_argument(
+        "--to", dest="end", default="now", metavar="T", help="read Kafka until this time (default: now)"
+    )
     for name in ("host", "job", "link", "cluster"):
-        parser.add_argument(f"--{name}", help=f"only what concerns this {name}")
+        parser.add_argument(f"--{name}", help=f"keep only what concerns this {name}")
 
 
 def _span(options: Options) -> "Span":

@@ -11,52 +11,65 @@ from fleethealth.schemas.faults import GroupKind
 from fleethealth.schemas.host_ranges import expand
 from fleethealth.schemas.wording import printable
 
-_HOST_VERBS: dict[Verb, str] = {
-    "cordon": "keep new work off hosts until you uncordon them",
-    "uncordon": "return hosts to service, voiding the evidence against them",
-    "drain": "drain and repair hosts now, whatever the budget",
-    "burn_in": "drain hosts and test them, repairing those that fail",
-    "quarantine": "drain hosts and keep them out until you release them",
-    "release": "send quarantined or retired hosts to a burn-in",
-    "retire": "take hosts out of the fleet",
-    "false_alarm": "record that hosts were blamed wrongly; `uncordon` returns them",
-    "confirm": "record that hosts were blamed rightly",
-}
-_GROUP_VERBS: dict[Verb, str] = {
-    "pause": "stop automation, for a group or for everything",
-    "resume": "lift a pause, yours or the `correlated` rule's",
-    "close": "end the incident of an outage or a link that will not end by itself",
-    "promote": "put a rule that was demoted to shadow back to work",
-}
+_HOST_VERBS: tuple[Verb, ...] = (
+    "cordon", "uncordon", "drain", "burn_in", "quarantine", "release", "retire", "false_alarm", "confirm",
+)  # fmt: skip
+_GROUP_VERBS: tuple[Verb, ...] = ("pause", "resume", "close", "promote")
 SUBJECTS_AT_ONCE = 1000
 
 
 def register(commands: Commands) -> None:
-    for verb, summary in (_HOST_VERBS | _GROUP_VERBS).items():
-        parser = api_command(commands, verb.replace("_", "-"), partial(_give, verb), summary)
+    for verb in _HOST_VERBS + _GROUP_VERBS:
+        parser = api_command(commands, verb.replace("_", "-"), partial(_give, verb))
         parser.set_defaults(expected_version=None, kind=None, cluster=None, rung=None, rule=None, no_repair=False)
         is_a_judgement = verb in ("false_alarm", "confirm")
-        parser.add_argument("--reason", required=not is_a_judgement, default="no reason was given")
+        parser.add_argument(
+            "--reason",
+            required=not is_a_judgement,
+            default="no reason was given",
+            metavar="TEXT",
+            help="why you are doing this; it is recorded in the history with your name",
+        )
         if is_a_judgement:
-            parser.add_argument("--rule", help="default: every rule that blamed it in its latest trouble")
+            parser.add_argument(
+                "--rule", help="judge only this rule (default: every rule that blamed the host in its latest trouble)"
+            )
         if verb in _HOST_VERBS:
-            parser.add_argument("subjects", nargs="+", metavar="HOST", help="a name, or a range such as gpu-[001-064]")
-            parser.add_argument("--literal", action="store_true", help="take each HOST as one name, and not as a range")
-            parser.add_argument("--expected-version", type=int, metavar="N", help="fail if the host has moved on")
+            parser.add_argument(
+                "subjects", nargs="+", metavar="HOST", help="a host's name, or a range such as gpu-[001-064]"
+            )
+            parser.add_argument(
+                "--literal", action="store_true", help="take each HOST as one name, even if it has brackets or commas"
+            )
+            parser.add_argument(
+                "--expected-version",
+                type=int,
+                metavar="N",
+                help="refuse if the host's version, which `fleethealth hosts` shows, is no longer N",
+            )
         elif verb == "promote":
-            parser.add_argument("subjects", nargs="+", metavar="RULE")
+            parser.add_argument("subjects", nargs="+", metavar="RULE", help="the name of a demoted rule")
         else:
             if verb == "close":
-                parser.add_argument("subjects", nargs="+", metavar="GROUP", help="a cluster, rack or link")
+                parser.add_argument("subjects", nargs="+", metavar="GROUP", help="the name of a cluster, rack or link")
             else:
-                parser.add_argument("subjects", nargs="*", metavar="GROUP", help="default: all automation")
+                parser.add_argument(
+                    "subjects",
+                    nargs="*",
+                    metavar="GROUP",
+                    help="a cluster, pool, rack, link, driver or firmware version (default: the whole fleet)",
+                )
             kinds = (*get_args(GroupKind), "pool")
-            parser.add_argument("--kind", choices=kinds, help="if groups of several kinds have that name")
-            parser.add_argument("--cluster", help="if several clusters have such a group")
+            parser.add_argument(
+                "--kind", choices=kinds, help="the kind of group, if groups of several kinds have that name"
+            )
+            parser.add_argument("--cluster", help="the group's cluster, if several clusters have such a group")
         if verb == "drain":
             how = parser.add_mutually_exclusive_group()
-            how.add_argument("--rung", choices=LADDER, help="start at this rung")
-            how.add_argument("--no-repair", action="store_true", help="leave it empty and cordoned")
+            how.add_argument("--rung", choices=LADDER, help="begin the repair with this action")
+            how.add_argument(
+                "--no-repair", action="store_true", help="leave the hosts empty and cordoned, and do not repair them"
+            )
 
 
 def _give(verb: Verb, options: Options) -> int:

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import orjson
 
+from fleethealth.cli.help_pages import manual
 from fleethealth.infra.config import VARIABLE_PREFIX, load_settings
 from fleethealth.schemas.errors import BadInput, Unavailable
 from fleethealth.schemas.settings import Settings
@@ -23,14 +24,34 @@ Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Options = argparse.Namespace
 
 
+def bare_command(commands: Commands, name: str) -> argparse.ArgumentParser:
+    """Its help is in `help.toml`."""
+    page = manual().page_of(f"{commands._prog_prefix} {name}")
+    return commands.add_parser(name, help=page.summary, description=page.description)
+
+
+def verbs_of(commands: Commands, name: str) -> Commands:
+    """For a command that has commands of its own."""
+    return bare_command(commands, name).add_subparsers(title="commands", metavar="VERB", required=True)
+
+
 def command(
-    commands: Commands, name: str, run: Callable[[Options], int | None], summary: str, *, kafka: bool = True
+    commands: Commands, name: str, run: Callable[[Options], int | None], *, kafka: bool = True
 ) -> argparse.ArgumentParser:
-    parser = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+    parser = bare_command(commands, name)
     parser.set_defaults(run=run)
-    parser.add_argument("--config", type=Path, metavar="FILE", help="settings, as TOML")
+    parser.add_argument(
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help="read the settings from this TOML file (default: the file that FLEETHEALTH_CONFIG names)",
+    )
     if kafka:
-        parser.add_argument("--bootstrap", metavar="ADDR", help="Kafka's host:port (default: the broker of `up`)")
+        parser.add_argument(
+            "--bootstrap",
+            metavar="ADDR",
+            help="Kafka's host:port (default: the `bootstrap` setting, or the Kafka of `fleethealth up`)",
+        )
     return parser
 
 

@@ -22,15 +22,18 @@ _MOST_NOTES = 20
 
 
 def register(commands: Commands) -> None:
-    parser = api_command(commands, "outliers", _outliers, "list the hosts that are much slower than their peers")
+    parser = api_command(commands, "outliers", _outliers)
     parser.add_argument(
         "file",
         nargs="?",
         type=Path,
         metavar="FILE",
-        help="a CSV with `host` and a column for each measurement, where higher is better (default: the fleet's tests)",
+        help="a CSV file with a `host` column and a column for each measurement, in which higher is better "
+        "(default: the fleet's own tests)",
     )
-    parser.add_argument("--host", metavar="HOST", help="show all of this host's figures beside its peers'")
+    parser.add_argument(
+        "--host", metavar="HOST", help="show all of this host's measurements beside those of similar hosts"
+    )
 
 
 def _outliers(options: Options) -> None:

@@ -20,37 +20,55 @@ from fleethealth.timeline import Timeline, clock
 
 
 def register(commands: Commands) -> None:
-    parser = api_command(commands, "hosts", _hosts, "list hosts with their state and the reason for it")
-    parser.add_argument("names", nargs="*", metavar="HOST", help="names or ranges; default all")
-    parser.add_argument("--state", type=str.lower, choices=(*get_args(Standing), "repairing", "broken"))
-    what = "what is true of it now; unlike `--state healthy`, `healthy` here gives no silent or blamed host"
-    parser.add_argument("--condition", type=str.lower, choices=CONDITIONS, help=what)
-    holds = ("any", "none", *get_args(Unavailability))
-    parser.add_argument("--hold", type=str.lower, choices=holds, help="what its scheduler says keeps work off it")
-    for name in ("--cluster", "--pool", "--rack", "--gpu-type"):
-        parser.add_argument(name)
-    parser.add_argument("--free", action="store_true", default=None, help="only those that can take a job now")
-
-    parser = api_command(
-        commands, "history", _history, "show what has happened to a host, job, link or group, or to all"
+    parser = api_command(commands, "hosts", _hosts)
+    parser.add_argument(
+        "names", nargs="*", metavar="HOST", help="list only these hosts: names, or ranges such as gpu-[001-064]"
     )
-    parser.add_argument("subject", nargs="?")
+    parser.add_argument(
+        "--state",
+        type=str.lower,
+        choices=(*get_args(Standing), "repairing", "broken"),
+        help="list only the hosts in this state",
+    )
+    parser.add_argument(
+        "--condition",
+        type=str.lower,
+        choices=CONDITIONS,
+        help="list only the hosts in this condition now; unlike `--state healthy`, `healthy` here leaves out "
+        "silent and blamed hosts",
+    )
+    holds = ("any", "none", *get_args(Unavailability))
+    parser.add_argument(
+        "--hold",
+        type=str.lower,
+        choices=holds,
+        help="list only the hosts that their scheduler keeps work off for this reason",
+    )
+    for name in ("cluster", "pool", "rack"):
+        parser.add_argument(f"--{name}", help=f"list only the hosts of this {name}")
+    parser.add_argument("--gpu-type", help="list only the hosts with this type of GPU")
+    parser.add_argument("--free", action="store_true", default=None, help="list only the hosts that can take a job now")
 
-    parser = api_command(commands, "explain", _explain, "say why a host, job or link stands as it does, and what to do")
+    parser = api_command(commands, "history", _history)
+    parser.add_argument(
+        "subject", nargs="?", metavar="NAME", help="a host, job, link or group (default: the whole fleet)"
+    )
+
+    parser = api_command(commands, "explain", _explain)
     which = parser.add_mutually_exclusive_group(required=True)
-    which.add_argument("host", nargs="?")
-    which.add_argument("--job")
-    which.add_argument("--link")
+    which.add_argument("host", nargs="?", metavar="HOST", help="the host to explain")
+    which.add_argument("--job", help="explain this job: a Slurm job's id, or NAMESPACE/NAME on Kubernetes")
+    which.add_argument("--link", help="explain this link")
 
-    api_command(commands, "tickets", _tickets, "list quarantined hosts, the most urgent first, with what was tried")
+    api_command(commands, "tickets", _tickets)
 
-    parser = api_command(commands, "mode", _mode, "show what would happen in another mode; this changes nothing")
-    parser.add_argument("mode", type=str.lower, choices=get_args(Mode))
+    parser = api_command(commands, "mode", _mode)
+    parser.add_argument("mode", type=str.lower, choices=get_args(Mode), help="the mode to preview")
     which = parser.add_mutually_exclusive_group()
-    which.add_argument("--cluster", help="default: every cluster")
-    which.add_argument("--pool")
+    which.add_argument("--cluster", help="preview only this cluster (default: every cluster)")
+    which.add_argument("--pool", help="preview only this pool")
 
-    api_command(commands, "doctor", _doctor, "check the set-up and say how to mend it")
+    api_command(commands, "doctor", _doctor)
 
 
 def _hosts(options: Options) -> None:

@@ -15,16 +15,13 @@ from fleethealth.timeline import clock
 
 
 def register(commands: Commands) -> None:
-    for name, run, summary in (
-        ("backup", _backup, "save the inventory, hosts' states, history, epochs and incidents to a file"),
-        ("restore", _restore, "fill an empty Kafka from a backup"),
-    ):
-        parser = command(commands, name, run, summary)
-        parser.add_argument("file", type=Path, metavar="FILE")
+    for name, run, what in (("backup", _backup, "write"), ("restore", _restore, "read")):
+        parser = command(commands, name, run)
+        parser.add_argument("file", type=Path, metavar="FILE", help=f"the backup file to {what}")
         _add_data_dir(parser)
 
-    parser = command(commands, "repair-topics", _repair_topics, "mend damaged records that keep a role from starting")
-    parser.add_argument("--dry-run", action="store_true", help="say what would be done, and write nothing")
+    parser = command(commands, "repair-topics", _repair_topics)
+    parser.add_argument("--dry-run", action="store_true", help="show what would be done, and write nothing")
     parser.add_argument(
         "--discard-unknown", action="store_true", help="also replace records that a newer release may have written"
     )
@@ -32,7 +29,12 @@ def register(commands: Commands) -> None:
 
 
 def _add_data_dir(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data-dir", type=Path, metavar="DIR", help="use the Kafka of an `up` that is not running")
+    parser.add_argument(
+        "--data-dir",
+        type=Path,
+        metavar="DIR",
+        help="use the Kafka in this data folder of `fleethealth up`, which must not be running",
+    )
 
 
 @contextmanager

@@ -9,23 +9,62 @@ from fleethealth.cli.options import Commands, Options, command, settings_from, w
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.wording import counted, duration
 
-_SIGNAL_OPTIONS = ("host", "kind", "job", "owner", "gpu", "link", "code", "detail")
+_SIGNAL_OPTIONS = {
+    "host": "the host on which the fault happened",
+    "kind": "the kind of signal, such as off_bus or app_fault",
+    "job": "the job that the fault hit",
+    "owner": "the user who owns that job",
+    "gpu": "the GPU that had the fault",
+    "link": "the network link that the fault was on",
+    "code": "the fault's code, which may choose its repair",
+    "detail": "a description of the fault, for people to read",
+}
 
 
 def register(commands: Commands) -> None:
-    parser = command(commands, "emit", _emit, "send the signals of a file, or one given by --host and --kind")
-    parser.add_argument("file", type=Path, nargs="?", help="JSON Lines or CSV, whose `ts` is kept; - is standard input")
-    for name in _SIGNAL_OPTIONS:
-        parser.add_argument(f"--{name}")
+    parser = command(commands, "emit", _emit)
+    parser.add_argument(
+        "file",
+        type=Path,
+        nargs="?",
+        metavar="FILE",
+        help="signals as JSON Lines or CSV, each of which keeps its own `ts`; - is standard input",
+    )
+    for name, meaning in _SIGNAL_OPTIONS.items():
+        parser.add_argument(f"--{name}", help=meaning)
 
-    parser = command(commands, "simulate", _simulate, "run a simulated fleet that reports and now and then goes wrong")
+    parser = command(commands, "simulate", _simulate)
     which = parser.add_mutually_exclusive_group()
-    which.add_argument("--hosts", type=within(int, 1, 10_000_000), default=64, metavar="N", help="default 64")
-    which.add_argument("--inventory", type=Path, metavar="FILE", help="play these hosts and not made-up ones")
-    parser.add_argument("--seconds", type=within(float, 0, 10**9), default=math.inf, help="default: until Ctrl-C")
-    parser.add_argument("--interval", type=within(float, 0.1, 3600), default=10, help="between a host's heartbeats")
-    parser.add_argument("--faults-per-hour", type=within(float, 0, 10**7), default=120, metavar="N", help="default 120")
-    parser.add_argument("--seed", type=int, default=0)
+    which.add_argument(
+        "--hosts",
+        type=within(int, 1, 10_000_000),
+        default=64,
+        metavar="N",
+        help="simulate this many hosts (default: 64)",
+    )
+    which.add_argument("--inventory", type=Path, metavar="FILE", help="simulate the hosts of this inventory file")
+    parser.add_argument(
+        "--seconds",
+        type=within(float, 0, 10**9),
+        default=math.inf,
+        metavar="N",
+        help="stop after this many seconds (default: run until Ctrl-C)",
+    )
+    parser.add_argument(
+        "--interval",
+        type=within(float, 0.1, 3600),
+        default=10,
+        metavar="N",
+        help="the seconds between one host's heartbeats (default: 10)",
+    )
+    parser.add_argument(
+        "--faults-per-hour",
+        type=within(float, 0, 10**7),
+        default=120,
+        metavar="N",
+        help="the number of faults an hour in the whole fleet (default: 120)",
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="the seed of the random faults (default: 0)")
 
 
 def _emit(options: Options) -> None:

@@ -5,39 +5,49 @@ from typing import Any
 from urllib.parse import quote
 
 from fleethealth.cli.api_client import Api, api_command, who_and_why
-from fleethealth.cli.options import Commands, Options, print_json, within
+from fleethealth.cli.options import Commands, Options, print_json, verbs_of, within
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.host_ranges import expand
 from fleethealth.schemas.wording import printable
 
-_VERBS = {
-    "pause": "take no more hosts; those being updated finish",
-    "resume": "go on, forgiving the failures so far",
-    "abort": "end it for good; updated hosts keep the new version",
-    "roll_back": "return each updated host to the version that it had",
-}
+_VERBS = ("pause", "resume", "abort", "roll_back")
 
 
 def register(commands: Commands) -> None:
-    rollout = commands.add_parser("rollout", help="update drivers or firmware, canaries first")
-    verbs = rollout.add_subparsers(metavar="VERB", required=True)
+    verbs = verbs_of(commands, "rollout")
 
-    parser = api_command(verbs, "start", _start, "begin a rollout on the hosts that match all that is given")
-    parser.add_argument("name")
+    parser = api_command(verbs, "start", _start)
+    parser.add_argument("name", metavar="NAME", help="a name for the rollout that has not been used before")
     part = parser.add_mutually_exclusive_group(required=True)
-    part.add_argument("--driver", metavar="VERSION")
-    part.add_argument("--firmware", metavar="VERSION")
-    parser.add_argument("--hosts", default="", metavar="RANGE", help="such as gpu-[001-064]")
-    parser.add_argument("--cluster")
-    parser.add_argument("--gpu-type")
-    parser.add_argument("--canaries", type=within(int, 1, 10_000), metavar="N")
-    parser.add_argument("--reason", required=True)
+    part.add_argument("--driver", metavar="VERSION", help="install this version of the driver")
+    part.add_argument("--firmware", metavar="VERSION", help="install this version of the firmware")
+    parser.add_argument("--hosts", default="", metavar="RANGE", help="update only these hosts, such as gpu-[001-064]")
+    parser.add_argument("--cluster", help="update only the hosts of this cluster")
+    parser.add_argument("--gpu-type", help="update only the hosts with this type of GPU")
+    parser.add_argument(
+        "--canaries",
+        type=within(int, 1, 10_000),
+        metavar="N",
+        help="update this many hosts first (default: the `rollouts.canaries` setting)",
+    )
+    parser.add_argument(
+        "--reason",
+        required=True,
+        metavar="TEXT",
+        help="why you are doing this; it is recorded in the history with your name",
+    )
 
-    api_command(verbs, "status", _status, "show how far rollouts have come").add_argument("name", nargs="?")
-    for verb, summary in _VERBS.items():
-        parser = api_command(verbs, verb.replace("_", "-"), partial(_steer, verb), summary)
-        parser.add_argument("name")
-        parser.add_argument("--reason", required=True)
+    parser = api_command(verbs, "status", _status)
+    parser.add_argument("name", nargs="?", metavar="NAME", help="the rollout to show (default: all of them)")
+    for verb in _VERBS:
+        parser = api_command(verbs, verb.replace("_", "-"), partial(_steer, verb))
+        parser.add_argument("name", metavar="NAME", help="the name of the rollout")
+        parser.add_argument(
+            "--reason",
+            required=True,
+            metavar="TEXT",
+            help="why you are doing this; it is recorded in the history with your name",
+        )
 
 
 def _start(options: Options) -> None:

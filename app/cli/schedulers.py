@@ -22,19 +22,33 @@ _ASSIGN_TRIES = 3
 
 
 def register(commands: Commands) -> None:
-    parser = api_command(commands, "assign", _assign, "print a job's next epoch, which fences its earlier copies")
-    parser.add_argument("job")
-    parser.add_argument("hosts", nargs="+", metavar="HOST", help="names or ranges")
-    parser.add_argument("--key", help="the same key gets the same epoch")
+    parser = api_command(commands, "assign", _assign)
+    parser.add_argument("job", metavar="JOB", help="the job's name, which stays the same when the job is restarted")
+    parser.add_argument(
+        "hosts",
+        nargs="+",
+        metavar="HOST",
+        help="the hosts that the job will run on: names, or ranges such as gpu-[001-064]",
+    )
+    parser.add_argument(
+        "--key", help="any text that identifies this start of the job; a retry with the same key gets the same epoch"
+    )
 
-    command(commands, "inventory", _inventory, "print the schedulers' nodes as an inventory file", kafka=False)
+    command(commands, "inventory", _inventory, kafka=False)
 
-    parser = command(commands, "mark", _mark, "the fast path: cordon a node, with no control plane", kafka=False)
-    parser.add_argument("scheduler", choices=("kubernetes", "slurm"))
-    parser.add_argument("host", help="the node's name; a full name is also tried without its domain")
-    parser.add_argument("reason")
-    parser.add_argument("--kubeconfig", dest="scheduler.kubeconfig", metavar="FILE", help='a file, or "in-cluster"')
-    parser.add_argument("--slurm-conf", dest="scheduler.slurm_conf", metavar="FILE")
+    parser = command(commands, "mark", _mark, kafka=False)
+    parser.add_argument("scheduler", choices=("kubernetes", "slurm"), help="the scheduler that has the node")
+    parser.add_argument("host", metavar="HOST", help="the node's name; a full name is also tried without its domain")
+    parser.add_argument("reason", metavar="REASON", help="the reason that the scheduler will show for the cordon")
+    parser.add_argument(
+        "--kubeconfig",
+        dest="scheduler.kubeconfig",
+        metavar="FILE",
+        help='reach Kubernetes with this kubeconfig, or with the pod\'s own account if it is "in-cluster"',
+    )
+    parser.add_argument(
+        "--slurm-conf", dest="scheduler.slurm_conf", metavar="FILE", help="reach Slurm with this slurm.conf"
+    )
 
 
 def surveys(settings: Settings) -> "list[Survey]":

@@ -8,8 +8,8 @@ from fleethealth.timeline import clock
 
 
 def register(commands: Commands) -> None:
-    api_command(commands, "rules", _rules, "show each rule's scorecard")
-    api_command(commands, "warnings", _warnings, "list the hosts that early warnings have named in the last week")
+    api_command(commands, "rules", _rules)
+    api_command(commands, "warnings", _warnings)
     fleet_report.register(commands)
 
 

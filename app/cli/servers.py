@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from fleethealth.cli.failures import exiting_at_once_on_failure, stoppable
-from fleethealth.cli.options import Commands, Options, command, require_server_extra, settings_from, within
+from fleethealth.cli.options import (
+    Commands,
+    Options,
+    bare_command,
+    command,
+    require_server_extra,
+    settings_from,
+    within,
+)
 from fleethealth.cli.schedulers import surveys
 from fleethealth.infra.stopping import ROLE_STOP_SECONDS, STACK_STOP_SECONDS
 from fleethealth.schemas.errors import BadInput
@@ -21,40 +29,42 @@ from fleethealth.schemas.settings import Settings
 if TYPE_CHECKING:
     from fleethealth.schemas.inventory_plan import InventoryUpdate, Sources
 
-_ROLES = {
-    "gateway": "run a gateway, which takes agents' reports over HTTP",
-    "scanner": "run a scanner, which turns reports into faults",
-    "triage": "run a triage worker, which turns faults into verdicts",
-    "controller": "run a controller, which walks hosts through repair",
-    "api": "serve the API and the dashboard, and take agents' reports too",
-    "metrics": "write heartbeats' values to a time-series database",
-}
+_ROLES = ("gateway", "scanner", "triage", "controller", "api", "metrics")
 _LOCAL_PORT = int(Settings().bootstrap.rpartition(":")[2])
 _say = partial(print, flush=True)
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser("demo", help="play an incident on eight hosts through a real local Kafka")
+    parser = bare_command(commands, "demo")
     parser.set_defaults(run=stoppable(_demo, STACK_STOP_SECONDS))
     parser.add_argument(
-        "--speed", type=within(float, 0.1, 20), default=3, help="against the scenario's clock (default 3)"
+        "--speed",
+        type=within(float, 0.1, 20),
+        default=3,
+        metavar="N",
+        help="play the incident this many times faster than real time (default: 3)",
     )
 
-    parser = command(
-        commands,
-        "up",
-        stoppable(_up, STACK_STOP_SECONDS),
-        "run every role on this machine, and a Kafka unless one is given",
-    )
+    parser = command(commands, "up", stoppable(_up, STACK_STOP_SECONDS))
     _add_inventory_options(parser)
-    parser.add_argument("--data-dir", type=Path, default=Path("fleethealth-data"), metavar="DIR", help="state and logs")
     parser.add_argument(
-        "--kafka-port", type=within(int, 0, 65535), default=_LOCAL_PORT, metavar="N", help="of the local Kafka"
+        "--data-dir",
+        type=Path,
+        default=Path("fleethealth-data"),
+        metavar="DIR",
+        help="keep the state and the logs in this folder (default: fleethealth-data)",
+    )
+    parser.add_argument(
+        "--kafka-port",
+        type=within(int, 0, 65535),
+        default=_LOCAL_PORT,
+        metavar="N",
+        help="the port of the Kafka that this command starts (default: %(default)s)",
     )
 
     _add_listening_options(parser)
 
-    parser = command(commands, "setup", _setup, "create or check the topics, and load or update the inventory")
+    parser = command(commands, "setup", _setup)
     _add_inventory_options(parser)
     parser.add_argument("--dry-run", action="store_true", help="show what would change, and write nothing")
     parser.add_argument(
@@ -64,10 +74,13 @@ def register(commands: Commands) -> None:
         help="give new topics enough partitions for N triage workers to share the clusters evenly",
     )
 
-    for role, summary in _ROLES.items():
-        parser = command(commands, role, stoppable(partial(_run_role, role), ROLE_STOP_SECONDS), summary)
+    for role in _ROLES:
+        parser = command(commands, role, stoppable(partial(_run_role, role), ROLE_STOP_SECONDS))
         parser.add_argument(
-            "--metrics-port", dest="monitoring.port", metavar="N", help="serve /metrics and /readyz here"
+            "--metrics-port",
+            dest="monitoring.port",
+            metavar="N",
+            help="serve this role's own /metrics and /readyz on this port",
         )
         if role in ("gateway", "api"):
             _add_listening_options(parser)
@@ -75,9 +88,14 @@ def register(commands: Commands) -> None:
 
 def _add_inventory_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--inventory", type=Path, metavar="FILE", help="hosts, as CSV, JSON, TOML or a scheduler's saved output"
+        "--inventory",
+        type=Path,
+        metavar="FILE",
+        help="load the hosts from this file: CSV, JSON, TOML or a scheduler's saved output",
     )
-    parser.add_argument("--from-scheduler", action="store_true", help="take the hosts from the schedulers' nodes")
+    parser.add_argument(
+        "--from-scheduler", action="store_true", help="load the hosts from the schedulers in the settings"
+    )
 
 
 def _sources_given(options: Options, settings: Settings) -> "Sources | None":
@@ -91,9 +109,21 @@ def _sources_given(options: Options, settings: Settings) -> "Sources | None":
 
 
 def _add_listening_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--listen", dest="http.listen", metavar="ADDR", help="default 127.0.0.1; others need tokens")
-    parser.add_argument("--port", dest="http.port", type=within(int, 1, 65535), metavar="N", help="default 8470")
-    parser.add_argument("--key-file", dest="http.key_file", metavar="FILE", help="require tokens signed by these keys")
+    parser.add_argument(
+        "--listen",
+        dest="http.listen",
+        metavar="ADDR",
+        help="listen on this IP address; any other than loopback needs tokens (default: 127.0.0.1)",
+    )
+    parser.add_argument(
+        "--port", dest="http.port", type=within(int, 1, 65535), metavar="N", help="listen on this port (default: 8470)"
+    )
+    parser.add_argument(
+        "--key-file",
+        dest="http.key_file",
+        metavar="FILE",
+        help="require tokens that are signed by the keys in this file",
+    )
 
 
 def _demo(options: Options, stop: threading.Event) -> int:

@@ -3,28 +3,44 @@
 import sys
 from pathlib import Path
 
-from fleethealth.cli.options import Commands, Options, command, print_json, settings_from
+from fleethealth.cli.options import Commands, Options, command, print_json, settings_from, verbs_of
 from fleethealth.schemas.errors import BadInput, suggestion
 from fleethealth.schemas.fields import checked
 from fleethealth.schemas.reports import Signal
 
 
 def register(commands: Commands) -> None:
-    verbs = commands.add_parser("token", help="issue and revoke tokens").add_subparsers(metavar="VERB", required=True)
-    issue = command(
-        verbs, "issue", _issue, "print a token for each host or person, making the key file if need be", kafka=False
+    verbs = verbs_of(commands, "token")
+    issue = command(verbs, "issue", _issue, kafka=False)
+    issue.add_argument(
+        "hosts",
+        nargs="*",
+        metavar="HOST",
+        help="the name of a host, or of a person or program for a role other than `agent`",
     )
-    issue.add_argument("hosts", nargs="*", metavar="HOST")
-    issue.add_argument("--inventory", type=Path, metavar="FILE", help="for every host of this file")
-    issue.add_argument("--role", choices=("agent", "reader", "scheduler", "operator"), default="agent")
-    issue.add_argument("--json", action="store_true", help="one host a line")
-    revoke = command(verbs, "revoke", _revoke, "void the tokens issued so far to these hosts", kafka=False)
-    revoke.add_argument("hosts", nargs="+", metavar="HOST")
-    rotate = command(verbs, "rotate", _rotate, "sign with a new key from now on; older tokens stay good", kafka=False)
-    drop = command(verbs, "drop-key", _drop_key, "void every token that an old key signed", kafka=False)
-    drop.add_argument("key_id", metavar="ID")
+    issue.add_argument(
+        "--inventory", type=Path, metavar="FILE", help="issue a token for every host of this inventory file"
+    )
+    issue.add_argument(
+        "--role",
+        choices=("agent", "reader", "scheduler", "operator"),
+        default="agent",
+        help="an `agent` (the default) may report for its host, a `reader` may read, a `scheduler` may also assign "
+        "jobs, and an `operator` may also give commands",
+    )
+    issue.add_argument("--json", action="store_true", help="print JSON, with one token on each line")
+    revoke = command(verbs, "revoke", _revoke, kafka=False)
+    revoke.add_argument("hosts", nargs="+", metavar="HOST", help="the name of a host or a person")
+    rotate = command(verbs, "rotate", _rotate, kafka=False)
+    drop = command(verbs, "drop-key", _drop_key, kafka=False)
+    drop.add_argument("key_id", metavar="ID", help="the id of the key, as `fleethealth token rotate` prints it")
     for parser in (issue, revoke, rotate, drop):
-        parser.add_argument("--key-file", dest="http.key_file", metavar="FILE", help="default: http.key_file")
+        parser.add_argument(
+            "--key-file",
+            dest="http.key_file",
+            metavar="FILE",
+            help="the file of signing keys (default: the `http.key_file` setting)",
+        )
 
 
 def _key_file(options: Options) -> Path:

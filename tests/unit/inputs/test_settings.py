@@ -104,6 +104,6 @@ def test_the_manual_shows_every_key_of_an_own_budget():
 
 def test_the_manual_shows_every_setting_with_its_default(load):
     manual = (DOCS / "settings.md").read_text()
-    example = re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1]
+    example = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)[-1]
     assert msgspec.to_builtins(load(example)) == msgspec.to_builtins(Settings())
     assert {keys for keys, _ in setting_paths()} - set(paths_in(tomllib.loads(example))) == set()
