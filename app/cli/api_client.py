@@ -12,6 +12,8 @@ from fleethealth.cli.options import Commands, Options, command, settings_from
 from fleethealth.schemas.errors import BadInput, Unavailable
 from fleethealth.schemas.wording import printable
 
+REASON_HELP = "why you are doing this; it is recorded in the history with your name"
+
 
 def api_command(commands: Commands, name: str, run: Callable[[Options], int | None]) -> argparse.ArgumentParser:
     parser = command(commands, name, run, kafka=False)

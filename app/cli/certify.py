@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from fleethealth.cli import certificate
-from fleethealth.cli.api_client import Api, api_command, who_and_why
+from fleethealth.cli.api_client import REASON_HELP, Api, api_command, who_and_why
 from fleethealth.cli.options import Commands, Options, print_json, print_note, print_table
 from fleethealth.schemas.errors import BadInput, Unavailable
 from fleethealth.schemas.settings import ms
@@ -47,7 +47,7 @@ def register(commands: Commands) -> None:
         "--reason",
         default="no reason was given",
         metavar="TEXT",
-        help="why you are doing this; it is recorded in the history with your name",
+        help=REASON_HELP,
     )
     parser.add_argument(
         "--no-wait", action="store_true", help="show how far the certification has come, and do not wait for its end"

@@ -7,7 +7,7 @@ from fleethealth.cli.help_pages import commands_of
 from fleethealth.cli.options import Commands, Options, bare_command
 
 # An argument takes a path if its help shows it as one of these.
-_PATH_KINDS = {"FILE": "file", "PATH": "file", "DIR": "directory"}
+_PATH_KINDS = {"FILE": "file", "FILE_OR_RANGE": "file", "PATH": "file", "DIR": "directory"}
 
 
 def register(commands: Commands, root: argparse.ArgumentParser) -> None:

@@ -1,19 +1,17 @@
 """Names the rank or host behind a hung, crashed or slow job."""
 
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fleethealth.cli import failures
 from fleethealth.cli.options import Commands, Options, command, print_json, print_note, settings_from, within
+from fleethealth.infra import progress
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.wording import printable
 
 if TYPE_CHECKING:
     from fleethealth.streams.diagnosis.placement import HostList
-
-_BAR_WIDTH = 30
 
 
 def register(commands: Commands) -> None:
@@ -28,7 +26,7 @@ def register(commands: Commands) -> None:
     hosts = parser.add_mutually_exclusive_group()
     hosts.add_argument(
         "--hosts",
-        metavar="LIST",
+        metavar="FILE_OR_RANGE",
         help="the job's hosts in the order of their ranks, as a file or as a range such as gpu-[001-016]",
     )
     hosts.add_argument(
@@ -94,12 +92,6 @@ def _host_list(options: Options) -> "HostList":
     return with_ranks_per_host(hosts, options.ranks_per_host) if options.ranks_per_host else hosts
 
 
-def _show_progress(done: int, total: int) -> None:
-    if sys.stderr.isatty() and (done == total or done % 16 == 0):
-        bar = f"[{'#' * (_BAR_WIDTH * done // total):{_BAR_WIDTH}}] {done:,} of {total:,} dumps"
-        print(f"\r{bar}" + (f"\r{' ' * len(bar)}\r" if done == total else "\r"), end="", file=sys.stderr, flush=True)
-
-
 def _detach() -> bool:
     """True in a process that Slurm neither waits for nor kills with the epilog."""
     if child := os.fork():
@@ -139,7 +131,10 @@ def _diagnose(options: Options) -> None:
     from fleethealth.streams.diagnosis.picture import headline, html_page
 
     hosts = _host_list(options)
-    answer = diagnose(read_evidence(options.paths, print_note, _show_progress), hosts)
+    with progress.showing():
+        evidence_read = read_evidence(options.paths, print_note)
+        with progress.waiting("Weighing the evidence"):
+            answer = diagnose(evidence_read, hosts)
     found = answer.diagnosis
     if options.html:
         try:

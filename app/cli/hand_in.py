@@ -82,7 +82,7 @@ def _read(sending: "Pipe[Any, Any]", paths: Sequence[Path], hosts: HostList, sen
     try:
         _become_the_jobs_user()
         paths = paths or output_of_job(os.environ)
-        evidence = read_evidence(paths, print_note, lambda *_: None)
+        evidence = read_evidence(paths, print_note)
         part = own_part(diagnose(evidence, hosts), evidence.output, hosts.hosts, sender)
         # By its last write, so that output which is sent again after a repair does not count against the mended host.
         written = max((path.stat().st_mtime for path in paths if path.is_file()), default=time.time())

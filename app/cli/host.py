@@ -1,6 +1,7 @@
 """Commands for a GPU host and its logs."""
 
 import socket
+import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ import msgspec
 
 from fleethealth.cli.failures import stoppable
 from fleethealth.cli.options import Commands, Options, command, print_json, print_note, settings_from
+from fleethealth.infra import progress
 from fleethealth.infra.stopping import ROLE_STOP_SECONDS
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.kinds import HARD
@@ -146,6 +148,7 @@ def _present(options: Options, looks: "Sequence[tuple[Mapping[str, str], Look]]"
     return int(any(finding.kind in HARD or not options.hard_only for finding in faults))
 
 
+@progress.showing()
 def _parse(options: Options) -> None:
     from fleethealth.inputs.saved_files import LOGS, events_in, saved_files
     from fleethealth.producers.agent.kernel.lines import Calendar
@@ -156,17 +159,22 @@ def _parse(options: Options) -> None:
     if not any(file.content in (*LOGS, "pipe") or (file.content == "scrap" and file.is_given) for file in files):
         raise BadInput("\n".join(printable(file.complaint) for file in files) or "found no files to parse")
     events = signals = 0
-    for file in files:
-        if file.content not in (*LOGS, "pipe"):
-            print_note(file.complaint)
-            continue
-        for number, (event, *_) in events_in(file, logs, print_note):
-            events, signals = events + 1, signals + (event.signal is not None)
-            event.host = event.host or (None if file.is_given else printable(file.host))
-            if options.json:
-                print_json(msgspec.to_builtins(event) | {"file": printable(str(file.path)), "line": number})
-            else:
-                place = f"{file.path}:{number}" + (f" {event.host}" if event.host else "")
-                print(printable(f"{place}  {event.signal or '-':<12}  {event.text[:160]}"))
+    is_watched = sys.stdout.isatty()
+    with progress.reading((file.path for file in files if file.content in (*LOGS, "pipe")), "Reading logs") as on_read:
+        for file in files:
+            if file.content not in (*LOGS, "pipe"):
+                print_note(file.complaint)
+                continue
+            for number, (event, *_) in events_in(file, logs, print_note, on_read):
+                events, signals = events + 1, signals + (event.signal is not None)
+                event.host = event.host or (None if file.is_given else printable(file.host))
+                progress.make_room()
+                if options.json:
+                    print_json(msgspec.to_builtins(event) | {"file": printable(str(file.path)), "line": number})
+                else:
+                    place = f"{file.path}:{number}" + (f" {event.host}" if event.host else "")
+                    print(printable(f"{place}  {event.signal or '-':<12}  {event.text[:160]}"))
+                if is_watched:  # or the bar could be drawn over half a line
+                    sys.stdout.flush()
     if not options.json:
         print(f"{counted(events, 'event')}, which give {counted(signals, 'signal')}")

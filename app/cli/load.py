@@ -6,6 +6,7 @@ import msgspec
 
 from fleethealth.cli.failures import stoppable
 from fleethealth.cli.options import Commands, Options, command, print_table, settings_from, within
+from fleethealth.infra import progress
 from fleethealth.schemas.measurements import RESULT_PREFIX
 
 _STOP_SECONDS = 35  # only dcgmi may take so long
@@ -31,6 +32,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--json", action="store_true", help="end the output with the result as one line of JSON")
 
 
+@progress.showing()
 def _load(options: Options, stop: threading.Event) -> int:
     from fleethealth.producers.agent.burn_in.in_job import run_in_job
 
@@ -39,7 +41,8 @@ def _load(options: Options, stop: threading.Event) -> int:
     if options.seconds:
         limit_seconds = burn_in.limit_seconds + max(options.seconds - burn_in.load_seconds, 0)
         burn_in = msgspec.structs.replace(burn_in, load_seconds=options.seconds, limit_seconds=limit_seconds)
-    report = run_in_job(settings.agent, burn_in, options.preemptible, stop)
+    with progress.waiting(f"Testing, with {burn_in.load_seconds} s for each load"):
+        report = run_in_job(settings.agent, burn_in, options.preemptible, stop)
     if rows := [
         {"measurement": each.name, "part": each.part, "value": f"{each.value:g}"} for each in report.measurements
     ]:

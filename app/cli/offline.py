@@ -1,7 +1,6 @@
 """Replay and export: looking at the past, from files or from the topics."""
 
 import argparse
-import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import dropwhile, takewhile
@@ -22,6 +21,7 @@ from fleethealth.cli.options import (
     print_note,
     settings_from,
 )
+from fleethealth.infra import progress
 from fleethealth.replay.ending import Ending
 from fleethealth.replay.narrowing import Filter
 from fleethealth.schemas.control import Event
@@ -120,11 +120,6 @@ def _filter(options: Options) -> Filter:
     return Filter(options.host, options.job, options.link, options.cluster)
 
 
-def _show_progress(done: int, total: int) -> None:
-    ending = "\n" if done == total or not sys.stderr.isatty() else "\r"
-    print(f"Read {done:,} of {total:,} records", end=ending, file=sys.stderr, flush=True)
-
-
 def _write(path: Path, parts: Iterable[bytes]) -> None:
     try:
         with path.open("wb") as file:
@@ -144,6 +139,7 @@ def _simulated(settings: Settings) -> Settings:
     return replace(settings, mode=stand_in(settings.mode), clusters=clusters, pools=pools)
 
 
+@progress.showing()
 def _replay(options: Options) -> None:
     has_files = bool(options.files or options.heartbeats)
     if has_files == (options.start is not None):
@@ -261,7 +257,7 @@ def _replay_topics(options: Options, settings: Settings) -> None:
     from fleethealth.replay.topics import Recording
 
     span, what_if, warm_up_ms = _span(options), options.config is not None, ms(parse_duration(options.warm_up))
-    recording, wanted = Recording(settings, _show_progress), _filter(options)
+    recording, wanted = Recording(settings), _filter(options)
     replayed = recording.replay(span, warm_up_ms, wanted, what_if=what_if)
     unknown = []
     try:
@@ -320,10 +316,11 @@ def _present(
         print("\nIts verdicts and drains are the ones that happened.")
 
 
+@progress.showing()
 def _export(options: Options) -> None:
     from fleethealth.replay.topics import Recording
 
-    span, wanted, recording = _span(options), _filter(options), Recording(settings_from(options), _show_progress)
+    span, wanted, recording = _span(options), _filter(options), Recording(settings_from(options))
     inventory, lines, heard = recording.inventory, {}, set()
     for cluster, fault in recording.faults(span):
         heard.add(fault.host)

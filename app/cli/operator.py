@@ -4,7 +4,7 @@ import sys
 from functools import partial
 from typing import Any, get_args
 
-from fleethealth.cli.api_client import Api, api_command, who_and_why
+from fleethealth.cli.api_client import REASON_HELP, Api, api_command, who_and_why
 from fleethealth.cli.options import Commands, Options, print_json
 from fleethealth.schemas.control import LADDER, Verb
 from fleethealth.schemas.faults import GroupKind
@@ -28,7 +28,7 @@ def register(commands: Commands) -> None:
             required=not is_a_judgement,
             default="no reason was given",
             metavar="TEXT",
-            help="why you are doing this; it is recorded in the history with your name",
+            help=REASON_HELP,
         )
         if is_a_judgement:
             parser.add_argument(

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import orjson
 
 from fleethealth.cli.help_pages import manual
+from fleethealth.infra import progress
 from fleethealth.infra.config import VARIABLE_PREFIX, load_settings
 from fleethealth.schemas.errors import BadInput, Unavailable
 from fleethealth.schemas.settings import Settings
@@ -100,6 +101,7 @@ def print_table(rows: Sequence[dict[str, Any]], *columns: str, indent: str = "")
 
 
 def print_note(text: str) -> None:
+    progress.make_room()
     print(f"fleethealth: {printable(text)}", file=sys.stderr)
 
 

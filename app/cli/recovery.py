@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fleethealth.cli.options import Commands, Options, command, require_server_extra, settings_from
+from fleethealth.infra import progress
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.wording import counted, printable
@@ -52,10 +53,12 @@ def _kafka(options: Options, *, may_be_new: bool = False) -> Iterator[Settings]:
     from fleethealth.stack import Stack
 
     with Stack(settings, folder, lambda _: None, kafka_port=0, short_lived=True) as stack:
-        stack.start_kafka()
+        with progress.waiting("Starting Kafka"):
+            stack.start_kafka()
         yield stack.settings
 
 
+@progress.showing()
 def _backup(options: Options) -> None:
     from fleethealth.recovery.backup import back_up
 
@@ -64,6 +67,7 @@ def _backup(options: Options) -> None:
     print(printable(f"Saved {_contents(counts)} to {options.file}"))
 
 
+@progress.showing()
 def _restore(options: Options) -> None:
     from fleethealth.recovery.archive import Archive
     from fleethealth.recovery.restore import check, restore
@@ -82,6 +86,7 @@ def _contents(counts: Counter[str]) -> str:
     return f"{inventory}, {states} and {counted(counts['events'], 'event')}"
 
 
+@progress.showing()
 def _repair_topics(options: Options) -> int:
     from fleethealth.recovery.repair import Repair
 

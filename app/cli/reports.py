@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from fleethealth.cli.options import Commands, Options, command, settings_from, within
+from fleethealth.infra import progress
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.wording import counted, duration
 
@@ -67,6 +68,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="the seed of the random faults (default: 0)")
 
 
+@progress.showing()
 def _emit(options: Options) -> None:
     from fleethealth.inputs.files import read_signals
     from fleethealth.producers.reporter import Reporter
@@ -78,7 +80,8 @@ def _emit(options: Options) -> None:
         raise BadInput("give either a file of signals, or --host and --kind")
     signals = read_signals(options.file, need_ts=False) if options.file else [signal_from(fields)]
     with Reporter(settings=settings) as reporter:
-        for signal in sorted(signals, key=lambda signal: math.inf if signal.ts is None else signal.ts):
+        signals.sort(key=lambda signal: math.inf if signal.ts is None else signal.ts)
+        for signal in progress.counted(signals, "Sending", "signals"):
             reporter.send(signal)
     print(f"Sent {counted(len(signals), 'signal')}")
     stale_seconds = settings.repair.stale_seconds

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from fleethealth.cli.api_client import Api, api_command, who_and_why
+from fleethealth.cli.api_client import REASON_HELP, Api, api_command, who_and_why
 from fleethealth.cli.options import Commands, Options, print_json, verbs_of, within
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.host_ranges import expand
@@ -34,7 +34,7 @@ def register(commands: Commands) -> None:
         "--reason",
         required=True,
         metavar="TEXT",
-        help="why you are doing this; it is recorded in the history with your name",
+        help=REASON_HELP,
     )
 
     parser = api_command(verbs, "status", _status)
@@ -46,7 +46,7 @@ def register(commands: Commands) -> None:
             "--reason",
             required=True,
             metavar="TEXT",
-            help="why you are doing this; it is recorded in the history with your name",
+            help=REASON_HELP,
         )
 
 

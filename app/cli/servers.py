@@ -22,6 +22,7 @@ from fleethealth.cli.options import (
     within,
 )
 from fleethealth.cli.schedulers import surveys
+from fleethealth.infra import progress
 from fleethealth.infra.stopping import ROLE_STOP_SECONDS, STACK_STOP_SECONDS
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.settings import Settings
@@ -188,6 +189,7 @@ def _up(options: Options, stop: threading.Event) -> None:
         _say("Stopping")
 
 
+@progress.showing()
 def _setup(options: Options) -> None:
     from fleethealth.cli.triage_shares import with_even_partitions
     from fleethealth.infra.kafka.admin import Admin
@@ -208,7 +210,8 @@ def _setup(options: Options) -> None:
         if (count := admin.partition_count(topic.name)) != topic.partitions(settings):
             _say(f"  {topic.name} keeps its {count} partitions: the setting applies only to new topics")
     if sources:
-        update = plan_update(settings, sources, has_topic=admin.has_topic(admin.topics.inventory))
+        with progress.waiting("Comparing with the stored inventory"):
+            update = plan_update(settings, sources, has_topic=admin.has_topic(admin.topics.inventory))
         if not options.dry_run:
             write_update(settings, update)
         _report_inventory(update, is_dry_run=options.dry_run)

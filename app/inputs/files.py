@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fleethealth.infra import progress
 from fleethealth.infra.text_files import read_text
 from fleethealth.inputs.inventories import read_inventory
 from fleethealth.inputs.rows import (
@@ -32,7 +33,7 @@ def read_signals(path: Path, *, need_ts: bool = True) -> list[Signal]:
     else:
         rows = csv_rows(text, signal_field, {"host", "kind"}, problems)
     signals = []
-    for place, row in rows:
+    for place, row in progress.counted(rows, "Reading signals", "rows"):
         try:
             refuse_misspelt(tuple(map(signal_field, row)), _SIGNAL_FIELDS)
             fields = renamed(row, signal_field)
@@ -49,7 +50,8 @@ def read_signals(path: Path, *, need_ts: bool = True) -> list[Signal]:
 def read_heartbeats(path: Path) -> list[tuple[int, Heartbeat]]:
     """Each with its time, oldest first."""
     problems, heartbeats = Problems(str(path)), []
-    for place, row in json_rows(read_text(path), "heartbeats", problems):
+    rows = json_rows(read_text(path), "heartbeats", problems)
+    for place, row in progress.counted(rows, "Reading heartbeats", "rows"):
         try:
             fields = renamed(row, signal_field)
             if "ts" not in fields:

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from fleethealth.infra import progress
 from fleethealth.infra.text_files import parse_toml, read_text
 from fleethealth.inputs import saved_nodes
 from fleethealth.inputs.rows import (
@@ -143,7 +144,7 @@ def _file_rows(rows: Iterable[Row], problems: Problems) -> list[FileRow]:
     first_places: dict[str, str] = {}
     spellings: dict[tuple[str, str], str] = {}
     doubts: Doubts = {}
-    for place, row in rows:
+    for place, row in progress.counted(rows, "Reading the inventory", "hosts"):
         try:
             columns = tuple(map(_inventory_field, row))
             refuse_misspelt(columns, _INVENTORY_FIELDS)

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Literal
 
+from fleethealth.infra import progress
 from fleethealth.infra.text_files import read_text
 from fleethealth.inputs.dump_files import is_pickle, looks_like_a_dump, read_dumps, unpacked_bytes
 from fleethealth.inputs.saved_files import walk
@@ -22,37 +23,38 @@ from fleethealth.streams.diagnosis.steps import StepTimes
 
 Content = Literal["json_dump", "pickle_dump", "ras", "steps", "output", "empty", "other"]
 Note = Callable[[str], None]
-ShowProgress = Callable[[int, int], None]
+
 
 _START_BYTES = 1 << 15
 _LAST_NUMBER = re.compile(r"[0-9]+(?=[^0-9]*$)")
 _PROGRAMS = (".py", ".sh", ".sbatch", ".slurm", ".md", ".html", ".ipynb", ".cpp", ".cu", ".yaml", ".yml", ".toml")
 
 
-def read_evidence(paths: Iterable[Path], note: Note, show_progress: ShowProgress) -> Evidence:
+def read_evidence(paths: Iterable[Path], note: Note) -> Evidence:
     """What cannot be read in a folder is noted and left out. A file that is given by name must be readable."""
     contents, given = _survey(paths, note)
     dumps = _dumps_among(contents)
+    unread = {*dumps, *(path for path in contents if path not in given and path.suffix in _PROGRAMS)}
+    texts = {path: content for path, content in contents.items() if path not in unread}
     output, answers, times = JobOutput(), list[RasAnswer](), StepTimes({}, {}, {})
     has_read = bool(dumps)
-    for path, content in contents.items():
-        with _noting(path, given, note):
-            if path in dumps or (path not in given and path.suffix in _PROGRAMS):
-                continue
-            if content == "other":
-                raise BadInput(f"{path} is not a job's output, a dump, an answer of RAS or step times")
-            if content == "steps":
-                read_step_times(path, times, note)
-            else:
-                output.read(whole_lines(read_chunks(path)), str(path))
-            if content == "ras":  # which may stand within a job's output
-                answers += _ras_in(path)
-            has_read = True
+    with progress.reading(texts, "Reading the job's output") as on_read:
+        for path, content in texts.items():
+            with _noting(path, given, note):
+                if content == "other":
+                    raise BadInput(f"{path} is not a job's output, a dump, an answer of RAS or step times")
+                if content == "steps":
+                    read_step_times(path, times, note)
+                else:
+                    output.read(whole_lines(read_chunks(path, on_read)), str(path))
+                if content == "ras":  # which may stand within a job's output
+                    answers += _ras_in(path)
+                has_read = True
     if not has_read:
         raise BadInput("found nothing to read")
     if all(each.taken_seconds is not None for each in answers):
         answers.sort(key=lambda each: each.taken_seconds or 0)
-    run = _run(dumps, contents, note, show_progress) if dumps else None
+    run = _run(dumps, contents, note) if dumps else None
     return Evidence(output, run, answers, times if times.seconds else None)
 
 
@@ -76,7 +78,7 @@ def _survey(paths: Iterable[Path], note: Note) -> tuple[dict[Path, Content], set
                 raise BadInput(f"cannot read {each}: no such file or folder")
         for path in sorted(walk(each, note), key=_in_counting_order) if each.is_dir() else [each]:
             found.setdefault(os.path.realpath(path), path)
-    return {path: _content(path) for path in found.values()}, given
+    return {path: _content(path) for path in progress.counted(found.values(), "Finding evidence", "files")}, given
 
 
 def _in_counting_order(path: Path) -> str:
@@ -120,7 +122,7 @@ def _dumps_among(contents: dict[Path, Content]) -> list[Path]:
     return [path for path in contents if _series(path) in series]
 
 
-def _run(paths: list[Path], contents: dict[Path, Content], note: Note, show_progress: ShowProgress) -> Run | None:
+def _run(paths: list[Path], contents: dict[Path, Content], note: Note) -> Run | None:
     files = []
     for path in paths:
         number = _LAST_NUMBER.search(path.name)
@@ -134,11 +136,12 @@ def _run(paths: list[Path], contents: dict[Path, Content], note: Note, show_prog
         raise BadInput("the last number in each dump's name must be its rank")
     saved = []
     results = read_dumps(files, has_pickles=any(contents[path] != "json_dump" for path, _ in files))
-    for result, (path, rank) in zip(results, files, strict=True):
+    for result, (path, rank) in zip(
+        progress.counted(results, "Reading dumps", "dumps", len(files)), files, strict=True
+    ):
         if isinstance(result, str):
             note(f"cannot read the dump {path}: {result}")
         saved.append(Saved(rank, _series(path), _saved_seconds(path), None if isinstance(result, str) else result))
-        show_progress(len(saved), len(files))
     if not any(each.dated for each in saved) and len(paths) == len(contents):
         raise BadInput("none of the dumps can be read")
     return latest_run(saved)

@@ -7,8 +7,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from fleethealth.infra import progress
 from fleethealth.inputs.rows import has_header
-from fleethealth.producers.agent.kernel.blocks import cleaned, read_chunks, standard_input
+from fleethealth.producers.agent.kernel.blocks import OnRead, cleaned, read_chunks, standard_input
 from fleethealth.producers.agent.kernel.context import BUG_REPORT
 from fleethealth.producers.agent.kernel.file_names import host_in, rotation
 from fleethealth.producers.agent.kernel.incidents import Sighted
@@ -71,7 +72,7 @@ def saved_files(paths: Iterable[Path], settings: Agent, note: Callable[[str], No
     seen: set[Path] = set()
     trial = SavedLogs(settings, _ANY_CALENDAR)
     for given in paths:
-        for path in walk(given, note) if given.is_dir() else [given]:
+        for path in progress.counted(walk(given, note), "Finding logs", "files") if given.is_dir() else [given]:
             if (real_path := Path(os.path.realpath(path))) in seen:
                 continue
             seen.add(real_path)
@@ -91,10 +92,12 @@ def saved_files(paths: Iterable[Path], settings: Agent, note: Callable[[str], No
     return [file for files in in_order for file in sorted(files, key=lambda file: rotation(file.path)[1])]
 
 
-def events_in(file: SavedFile, logs: SavedLogs, note: Callable[[str], None]) -> Iterator[tuple[int, Sighted]]:
+def events_in(
+    file: SavedFile, logs: SavedLogs, note: Callable[[str], None], on_read: OnRead = None
+) -> Iterator[tuple[int, Sighted]]:
     """One damaged file does not cost the rest of its folder."""
     try:
-        yield from logs.events(file.path, file.host)
+        yield from logs.events(file.path, file.host, on_read)
     except BadInput as error:
         if file.is_given:
             raise
@@ -133,11 +136,16 @@ def _content(path: Path, trial: SavedLogs, note: Callable[[str], None]) -> tuple
     if content == "other" and b"\0" in head.lstrip(b"\0"):  # a driver's own file holds every message that it can log
         return content, False
     # Lines with no prefix, or with one that is unknown here, show what they are only by their messages.
-    if content in ("scrap", "other", "smi_summary") and any(trial.events(path)):
+    if content in ("scrap", "other", "smi_summary") and _has_events(path, trial):
         if content == "other":
             note(f"{path} is in no known form, so its lines are taken for the kernel's and may be mere quotations")
         return "log", False
     return content, has_dates
+
+
+def _has_events(path: Path, trial: SavedLogs) -> bool:
+    with progress.reading([path], "Looking for kernel messages") as on_read:
+        return any(trial.events(path, on_read=on_read))
 
 
 def _content_of(head: bytes) -> tuple[Content, bool]:

@@ -77,6 +77,7 @@ class Archive:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.record_count: int | None = None  # known once it has been read to its end
         try:
             self._file = gzip.GzipFile(path)
         except OSError as error:
@@ -103,6 +104,7 @@ class Archive:
                 digest.update(line)
                 yield number, entry
             elif entry == End(number - 2, digest.hexdigest()) and next(lines, None) is None:
+                self.record_count = entry.records
                 return
             else:
                 raise BadInput(f"{self.path} is damaged: its end, at line {number}, does not match its records")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 
+from fleethealth.infra import progress
 from fleethealth.infra.kafka import clients
 from fleethealth.infra.kafka.admin import Admin
 from fleethealth.infra.kafka.snapshot import between_transactions
@@ -34,7 +35,9 @@ def _records(settings: Settings, admin: Admin) -> Iterator[Record]:
     for state in states.values():
         state.read(ends.get(state.topic)).refuse_damage()
     for name in _STATE:
-        yield from (Record(name, key, value) for (_, key), value in states.pop(name).values.items())
+        values = progress.counted(states.pop(name).values.items(), f"Saving {name}", "records")
+        yield from (Record(name, key, value) for (_, key), value in values)
     with clients.Reader.of(settings, topics.events) as reader:
-        for message in takewhile(lambda each: (each.offset() or 0) < ends[topics.events], reader.to_end()):
+        messages = takewhile(lambda each: (each.offset() or 0) < ends[topics.events], reader.to_end())
+        for message in progress.counted(messages, "Saving history", "events"):
             yield Record("events", message.key(), message.value(), max(clients.append_ms(message), 0))

@@ -2,8 +2,10 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterable
 from itertools import islice
 
+from fleethealth.infra import progress
 from fleethealth.infra.kafka import clients
 from fleethealth.infra.kafka.admin import Admin
 from fleethealth.recovery import catalogue
@@ -22,7 +24,7 @@ _RECORDS_PER_FLUSH = 10_000
 def check(archive: Archive) -> Counter[str]:
     """Reads the whole file, and returns the records of each topic. Raises BadInput."""
     counts = Counter[str]()
-    for number, record in archive.records():
+    for number, record in _records(archive, "Checking the backup"):
         counts[record.topic] += 1
         try:
             if record.topic != "events":
@@ -69,7 +71,7 @@ def _restore_events(archive: Archive, admin: Admin, sender: clients.Sender) -> N
     They arrive in order and once each, so the topic's end says how many an interrupted restore wrote.
     """
     topic, now_ms = admin.topics.events, ms(time.time())
-    events = (record for _, record in archive.records() if record.topic == "events")
+    events = (record for _, record in _records(archive, "Restoring history") if record.topic == "events")
     admin.set_timestamps(topic, "CreateTime")
     for count, event in enumerate(islice(events, admin.end_offsets(topic)[0], None), 1):
         sender.send(topic, event.key, event.value, at_ms=min(event.append_ms, now_ms))
@@ -81,7 +83,7 @@ def _restore_events(archive: Archive, admin: Admin, sender: clients.Sender) -> N
 
 def _restore_state(archive: Archive, admin: Admin, sender: clients.Sender) -> int:
     newest = Checkpoint()
-    states = (_decoded(record) for _, record in archive.records() if record.topic != "events")
+    states = (_decoded(record) for _, record in _records(archive, "Restoring state") if record.topic != "events")
     for count, stored in enumerate(states, 1):
         if isinstance(stored.record, Checkpoint):
             newest = max(newest, stored.record, key=lambda checkpoint: checkpoint.epoch)
@@ -93,6 +95,10 @@ def _restore_state(archive: Archive, admin: Admin, sender: clients.Sender) -> in
     sender.send(admin.topics.checkpoints, f"epoch/{checkpoint.epoch}", checkpoint)
     sender.flush_within(_PATIENCE_SECONDS)
     return checkpoint.epoch
+
+
+def _records(archive: Archive, doing: str) -> Iterable[tuple[int, Record]]:
+    return progress.counted(archive.records(), doing, "records", archive.record_count)
 
 
 def _decoded(record: Record) -> Write:

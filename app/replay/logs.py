@@ -1,9 +1,10 @@
 """Signals from saved kernel logs, for a replay with nothing installed on any host."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fleethealth.infra import progress
 from fleethealth.inputs.saved_files import SavedFile, events_in
 from fleethealth.producers.agent.jobs import Jobs
 from fleethealth.producers.agent.kernel.attribution import Attribution, signal_fields
@@ -32,37 +33,38 @@ class Logged(NamedTuple):
 
 
 def signals_from_logs(
-    files: Iterable[SavedFile], settings: Agent, calendar: Calendar, note: Callable[[str], None]
+    files: Sequence[SavedFile], settings: Agent, calendar: Calendar, note: Callable[[str], None]
 ) -> list[Signal]:
     """A log knows no jobs, so a process's name stands in."""
     return [logged.signal for logged in read_logs(files, settings, calendar, note)]
 
 
 def read_logs(
-    files: Iterable[SavedFile], settings: Agent, calendar: Calendar, note: Callable[[str], None]
+    files: Sequence[SavedFile], settings: Agent, calendar: Calendar, note: Callable[[str], None]
 ) -> list[Logged]:
     """What had to be assumed about times is noted."""
     logs, boots, jobs = SavedLogs(settings, calendar), _Boots(), Jobs(Path(), settings.monitors)
     attribution = Attribution(jobs)
     signals, assumed = [], {name: list[str]() for name in _ASSUMPTIONS}
-    for file in files:
-        found = list(_timed(events_in(file, logs, note), file.host, boots))
-        undated = [fields for _, fields, clock in found if clock != "date"]
-        if logs.report_ts and undated:
-            shift = logs.report_ts - max(fields["ts"] for fields in undated)
-            for fields in undated:
-                fields["ts"] += shift
-        problems = Problems(str(file.path))
-        for (number, sighted), fields, clock in found:
-            fields |= attribution.job_fields(sighted.event, age=None)
-            is_a_monitors = sighted.event.is_one_jobs and jobs.is_monitor(sighted.event.process or "")
-            try:
-                signals.append(Logged(signal_from(signal_fields(sighted, settings) | fields), is_a_monitors))
-            except BadInput as error:
-                problems.add(f"line {number}", error)
-            if clock != "date":
-                assumed["report" if logs.report_ts else clock].append(str(file.path))
-        problems.raise_any()
+    with progress.reading((file.path for file in files), "Reading logs") as on_read:
+        for file in files:
+            found = list(_timed(events_in(file, logs, note, on_read), file.host, boots))
+            undated = [fields for _, fields, clock in found if clock != "date"]
+            if logs.report_ts and undated:
+                shift = logs.report_ts - max(fields["ts"] for fields in undated)
+                for fields in undated:
+                    fields["ts"] += shift
+            problems = Problems(str(file.path))
+            for (number, sighted), fields, clock in found:
+                fields |= attribution.job_fields(sighted.event, age=None)
+                is_a_monitors = sighted.event.is_one_jobs and jobs.is_monitor(sighted.event.process or "")
+                try:
+                    signals.append(Logged(signal_from(signal_fields(sighted, settings) | fields), is_a_monitors))
+                except BadInput as error:
+                    problems.add(f"line {number}", error)
+                if clock != "date":
+                    assumed["report" if logs.report_ts else clock].append(str(file.path))
+            problems.raise_any()
     for name, paths in assumed.items():
         if paths:
             note(f"{listed(paths)}: {_ASSUMPTIONS[name]}")

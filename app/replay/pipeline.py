@@ -12,6 +12,7 @@ from fleethealth.consumers.controller.core.clock import Reading
 from fleethealth.consumers.controller.core.lifecycle import Input, Lifecycle
 from fleethealth.consumers.controller.executor.dispatch import Dispatcher
 from fleethealth.consumers.controller.loop import Loop
+from fleethealth.infra import progress
 from fleethealth.schemas.control import Event
 from fleethealth.schemas.fault_limits import trimmed
 from fleethealth.schemas.faults import Fault, Faults, FaultsRecord, Progress, RuleChange, Scanned
@@ -99,7 +100,7 @@ def replay(signals: Iterable[Signal], hosts: Iterable[InventoryRecord], settings
         return ms(signal.ts or 0)
 
     pipeline = VirtualPipeline(settings, hosts)
-    for at_ms, together in groupby(sorted(signals, key=time_ms), key=time_ms):
+    for at_ms, together in groupby(progress.counted(sorted(signals, key=time_ms), "Replaying", "signals"), key=time_ms):
         yield from pipeline.run_until(at_ms)
         yield from pipeline.step(at_ms, together)
     yield from pipeline.run_until()

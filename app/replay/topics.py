@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from fleethealth.consumers.controller.core.fleet import AUTOMATION
 from fleethealth.consumers.controller.core.repeats import LONGEST_STREAK_MS
+from fleethealth.infra import progress
 from fleethealth.infra.kafka import clients
 from fleethealth.infra.kafka.admin import Admin
 from fleethealth.infra.kafka.inventory import read_inventory_topic
@@ -48,7 +49,6 @@ _FINDINGS = ("verdict", "withdrawal")
 _COMMIT_SLACK_MS = 300_000  # a verdict's event is committed after the fault that gave it
 
 R = TypeVar("R", bound=msgspec.Struct)
-ShowProgress = Callable[[int, int], None]
 
 
 class Span(NamedTuple):
@@ -64,8 +64,8 @@ class Replayed(NamedTuple):
 
 
 class Recording:
-    def __init__(self, settings: Settings, show_progress: ShowProgress) -> None:
-        self._settings, self._admin, self._show_progress = settings, Admin(settings), show_progress
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._admin = settings, Admin(settings)
         self._admin.check_topics()
         self.inventory = read_inventory_topic(settings)
 
@@ -209,18 +209,15 @@ class Recording:
         """One partition after another. A record that is stamped ahead belongs to the span if its neighbours do."""
         starts = self._admin.offsets_at(topic, span.from_ms)
         ends = [self._offset_from(span.to_ms + 1, found) for found in self._admin.offsets_at(topic, span.to_ms + 1)]
-        total, done = sum(end - start.offset for start, end in zip(starts, ends, strict=True)), 0
         for start, end in zip(starts, ends, strict=True):
             first = self._offset_from(span.from_ms, start)
+            doing = f"Reading {topic}" + f", partition {start.partition + 1} of {len(starts)}" * (len(starts) > 1)
             with clients.Reader(self._settings, [start]) as reader:
-                for message in reader.to_end():
+                for message in progress.counted(reader.to_end(), doing, "records", max(end - start.offset, 0)):
                     if (offset := message.offset() or 0) >= end:
                         break
-                    if (done := done + 1) % 20_000 == 0:
-                        self._show_progress(done, total)
                     if offset >= first or span.from_ms <= clients.append_ms(message) <= span.to_ms:
                         yield message
-        self._show_progress(total, total)
 
     def _offset_from(self, at_ms: int, found: TopicPartition) -> int:
         with clients.Reader(self._settings, [found]) as reader:

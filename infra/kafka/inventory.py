@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from confluent_kafka import Message
 
+from fleethealth.infra import progress
 from fleethealth.infra.kafka.admin import Admin
 from fleethealth.infra.kafka.clients import Reader, Sender, latest_values, unreachable
 from fleethealth.infra.kafka.state_topics import REPAIR_COMMAND, StateTopic
@@ -103,7 +104,7 @@ def plan_update(settings: Settings, sources: Sources, *, has_topic: bool = True)
 
 def write_update(settings: Settings, update: InventoryUpdate) -> None:
     sender, topic = Sender(settings), Topics(settings).inventory
-    for record in update.records:
+    for record in progress.counted(update.records, "Writing the inventory", "records"):
         sender.send(topic, key_of(record), record)
     if not sender.flush(seconds=60):
         raise unreachable(settings)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
 from msgspec import Struct
 
+from fleethealth.infra import progress
 from fleethealth.infra.kafka import clients
 from fleethealth.schemas.errors import BadInput, Unavailable, UnknownFormat
 from fleethealth.schemas.settings import Settings
@@ -71,7 +72,7 @@ class StateTopic:
         """Goes on from where it last stopped. Raises Unavailable over a restore that has not finished."""
         starts = [TopicPartition(self.topic, partition, offset) for partition, offset in self._offsets.items()]
         with clients.Reader(self._settings, starts) as reader:
-            for message in reader.to_end():
+            for message in progress.counted(reader.to_end(), f"Reading {self.topic}", "records"):
                 if before_offset is not None and (message.offset() or 0) >= before_offset:
                     break
                 self._take(message)

@@ -72,7 +72,7 @@ def ras(data, _):
 )
 def step_times(data, folder):
     if data[:1] != b"\x80":  # which would start a worker
-        assert_can_be_told(read_evidence([saved(data, folder / "steps")], lambda _: None, lambda *_: None))
+        assert_can_be_told(read_evidence([saved(data, folder / "steps")], lambda _: None))
 
 
 @target("gpu-[1-4] slots=8\n# spare\ngpu-9:4\n", "a1\na1\na2\na2\n", quick_runs=50)

@@ -18,6 +18,8 @@ import webencodings
 
 from fleethealth.schemas.errors import BadInput
 
+OnRead = Callable[[int], object] | None  # is told of each further number of bytes read, as they are on disk
+
 MAX_RECORD_BYTES = 1 << 16
 _CHUNK_BYTES = 1 << 18
 _COLOUR = re.compile(rb"\x1b\[[0-9;]{0,20}[mK]")
@@ -33,18 +35,20 @@ _OTHER_FORMATS = {
 }
 
 
-def read_chunks(path: Path) -> Generator[bytes, None, None]:
+def read_chunks(path: Path, on_read: OnRead = None) -> Generator[bytes, None, None]:
     """Unpacked, and as UTF-8. The path `-` is standard input."""
     try:
         with ExitStack() as files:
-            file = standard_input() if str(path) == "-" else files.enter_context(path.open("rb"))
+            file = stored = standard_input() if str(path) == "-" else files.enter_context(path.open("rb"))
             for magic, unpack in _UNPACKERS.items():
                 if file.peek(8).startswith(magic):
                     file = files.enter_context(io.BufferedReader(unpack(file), _CHUNK_BYTES))
             for signature, what in _OTHER_FORMATS.items():
                 if signature.match(file.peek(512)):
                     raise BadInput(f"{path} is {what}")
-            chunks = iter(partial(file.read1, _CHUNK_BYTES), b"")
+            chunks: Iterator[bytes] = iter(partial(file.read1, _CHUNK_BYTES), b"")
+            if on_read:
+                chunks = _told(chunks, stored, on_read)
             # A log is too large to decode whole, so it is taken for UTF-8 unless a BOM says otherwise.
             if file.peek(2).startswith((b"\xff\xfe", b"\xfe\xff", b"\xef\xbb")):
                 chunks = (str(text).encode() for text in webencodings.iter_decode(chunks, "utf-8")[0])
@@ -54,6 +58,15 @@ def read_chunks(path: Path) -> Generator[bytes, None, None]:
                 yield chunk.replace(b"\r", b"\n") if ends_lines_with_cr else chunk
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _told(chunks: Iterable[bytes], stored: io.BufferedReader, on_read: Callable[[int], object]) -> Iterator[bytes]:
+    told = 0
+    for chunk in chunks:
+        position = stored.tell() if stored.seekable() else told + len(chunk)
+        on_read(position - told)
+        told = position
+        yield chunk
 
 
 def standard_input() -> io.BufferedReader:

@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 from msgspec.structs import replace
 
-from fleethealth.producers.agent.kernel.blocks import MAX_RECORD_BYTES, read_chunks, whole_lines, whole_records
+from fleethealth.producers.agent.kernel.blocks import MAX_RECORD_BYTES, OnRead, read_chunks, whole_lines, whole_records
 from fleethealth.producers.agent.kernel.context import Context
 from fleethealth.producers.agent.kernel.copies import Copies
 from fleethealth.producers.agent.kernel.events import KEYWORDS, Codes
@@ -40,17 +40,17 @@ class SavedLogs:
         self._hosts: dict[str | None, HostLog] = {}
         self._untimed_at = 0.0
 
-    def events(self, path: Path, host: str | None = None) -> Iterator[tuple[int, Sighted]]:
+    def events(self, path: Path, host: str | None = None, on_read: OnRead = None) -> Iterator[tuple[int, Sighted]]:
         """Each with its line number. `host` is whose the lines are that name none. The path `-` is standard input."""
-        for (number, log, lacks_zone), sighted in settled(self._sightings(path)):
+        for (number, log, lacks_zone), sighted in settled(self._sightings(path, on_read)):
             event = sighted.event
             if event.signal and self._copies.is_copy(event, event.host or host or str(path), log, lacks_zone):
                 sighted = sighted._replace(event=replace(event, signal=None))  # later lines still fold into the first
             yield number, sighted
 
-    def _sightings(self, path: Path) -> Iterator[tuple[tuple[int, Hashable, bool], Sighted]]:
+    def _sightings(self, path: Path, on_read: OnRead) -> Iterator[tuple[tuple[int, Hashable, bool], Sighted]]:
         self.report_host, self.report_ts, self.gaps = None, None, []
-        chunks = read_chunks(path)
+        chunks = read_chunks(path, on_read)
         head = next(chunks)
         context, form, series = Context(head, self._calendar), form_of(head), rotation(path)[0]
         if form and not context.is_bug_report:

@@ -169,7 +169,7 @@ def test_a_replay_finds_no_difference_in_verdicts_that_were_only_counted(live):
 
     def replayed(what_if=False):
         span = Span(from_ms, round(time.time() * 1000))
-        return Recording(live.settings, lambda *_: None).replay(span, 0, Filter(), what_if=what_if)
+        return Recording(live.settings).replay(span, 0, Filter(), what_if=what_if)
 
     assert len(replayed().only_replayed) == 1  # no controller has read them yet
     live.start("controller")

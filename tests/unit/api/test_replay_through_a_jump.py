@@ -45,7 +45,7 @@ def recording(monkeypatch):
     monkeypatch.setattr(
         topics.clients, "Reader", lambda _, at: nullcontext(SimpleNamespace(to_end=lambda: log[at[0].offset :]))
     )
-    return topics.Recording(settings, lambda *_: None)
+    return topics.Recording(settings)
 
 
 @pytest.mark.parametrize(("start", "end", "hosts"), [(0, 300, ["h0", "h8", "h16"]), (150, 450, ["h16", "h24"])])
