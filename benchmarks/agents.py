@@ -9,6 +9,7 @@ import random
 import select
 import socket
 import ssl
+import subprocess
 import time
 import uuid
 from collections import Counter, deque
@@ -18,7 +19,6 @@ from itertools import count
 from pathlib import Path
 
 import orjson
-import trustme
 from msgspec.structs import replace
 
 from fleethealth.infra.http.server import allow_many_files
@@ -45,13 +45,14 @@ def with_tokens(settings: Settings, folder: Path, hosts: int) -> tuple[Settings,
     return replace(settings, http=Http(key_file=str(folder / "keys.json"))), tokens
 
 
-def with_tls(settings: Settings, folder: Path) -> Settings:
-    """An ECDSA P-256 certificate for loopback."""
-    authority, pem = trustme.CA(), str(folder / "server.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
-    authority.cert_pem.write_to_path(str(folder / "ca.pem"))
-    http = replace(settings.http, tls_certificate=pem, tls_key=pem)
-    return replace(settings, http=http, ca_file=str(folder / "ca.pem"))
+def with_tls(settings: Settings, folder: Path, rsa_bits: int = 0) -> Settings:
+    """A certificate for loopback, by default with an ECDSA P-256 key."""
+    certificate, key = str(folder / "certificate.pem"), str(folder / "key.pem")
+    kind = [f"rsa:{rsa_bits}"] if rsa_bits else ["ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    names = ["-subj", "/CN=gateway", "-addext", "subjectAltName=IP:127.0.0.1"]
+    argv = ["openssl", "req", "-x509", "-nodes", "-newkey", *kind, *names, "-out", certificate, "-keyout", key]
+    subprocess.run(argv, check=True, capture_output=True)
+    return replace(settings, http=replace(settings.http, tls_certificate=certificate, tls_key=key), ca_file=certificate)
 
 
 class Heartbeats:

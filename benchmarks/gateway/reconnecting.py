@@ -1,6 +1,6 @@
-"""A fleet that connects to a new gateway at one instant, each host on a connection of its own.
+"""A fleet that connects to a new gateway all at once, each host on a connection of its own.
 
-    uv run python -m benchmarks.gateway.reconnecting [--hosts 19000] [--tls]
+    uv run python -m benchmarks.gateway.reconnecting [--hosts 19000] [--tls [--rsa-bits 4096]] [--within-seconds 10]
 
 As an agent does, a host gives up on a heartbeat after 8 s, and sends the next 9 to 10 s later. The run ends when all
 have been heard twice. It exits 1 if a host that has been heard once loses a later heartbeat.
@@ -28,12 +28,13 @@ from fleethealth.schemas.settings import Settings
 REQUEST_SECONDS = 8
 
 
-async def storm(settings: Settings, heartbeats: Heartbeats, pid: int | None) -> bool:
+async def storm(settings: Settings, heartbeats: Heartbeats, pid: int | None, within_seconds: float) -> bool:
     tls = ssl.create_default_context(cafile=settings.ca_file) if settings.ca_file else None
     start, heard_after, failures, twice = time.monotonic(), {}, Counter[str](), set()
 
     async def agent(n: int) -> None:
         streams = None
+        await asyncio.sleep(within_seconds * n / len(heartbeats))
         while True:
             try:
                 async with asyncio.timeout(REQUEST_SECONDS):
@@ -66,13 +67,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--hosts", type=int, default=19_000, help="each is an open file of this process")
     parser.add_argument("--tls", action="store_true")
+    parser.add_argument("--rsa-bits", type=int, default=0, help="a dear key, so that the gateway is overloaded")
+    parser.add_argument("--within-seconds", type=float, default=0, help="over which the hosts first connect")
     options = parser.parse_args()
     allow_many_files()
     with tempfile.TemporaryDirectory() as name:
         settings, tokens = with_tokens(Settings(), Path(name), options.hosts)
-        settings = with_tls(settings, Path(name)) if options.tls else settings
+        settings = with_tls(settings, Path(name), options.rsa_bits) if options.tls else settings
         with only_kafka(options.hosts, settings) as own, serving("gateway", "gateway", own, Path(name)) as (child, own):
-            return int(not uvloop.run(storm(own, Heartbeats(tokens), child.pid)))
+            return int(not uvloop.run(storm(own, Heartbeats(tokens), child.pid, options.within_seconds)))
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ class Database:
         self._url, self._headers = url.copy_with(userinfo=b""), _HEADERS | ({"Authorization": login} if login else {})
         self._secrets = (url.password, login.removeprefix("Basic "))
         self._http = web.new_client(web.tls_context("", verify=url.scheme == "https"), 30)
-        self._stop, self._counts = stop, counts
+        self._stop, self._counts, self._counting = stop, counts, threading.Lock()
         self._until_answered = Retrying(
             retry=retry_if_result(lambda result: result == "later"),
             wait=wait_exponential(_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS),
@@ -60,7 +60,8 @@ class Database:
                 return first
             second = self.write(points.only(slice(half, None)), request.points)
             return first if second == "written" else second
-        self._counts["points" if result == "written" else "points refused"] += request.points
+        with self._counting:
+            self._counts["points" if result == "written" else "points refused"] += request.points
         return "written" if result == "written" else "refused"
 
     def _send(self, request: Request) -> _Result:

@@ -61,7 +61,9 @@ class Worker:
     async def _serve(self, listener: socket.socket, goes_on: Callable[[bool], bool]) -> None:
         shared, tls = self._shared, self._tls
         self._do_chores()
-        acceptor = Acceptor(listener, lambda: Tls(Connection(shared), tls) if tls else Connection(shared))
+        acceptor = Acceptor(
+            listener, lambda: Tls(Connection(shared), tls) if tls else Connection(shared), has_tls=bool(tls)
+        )
         while goes_on(self._routes.reaches_kafka()):
             await asyncio.sleep(_CHORE_SECONDS)
             self._do_chores()

@@ -3,10 +3,14 @@
 import asyncio
 import errno
 import socket
+import sys
+import time
 from contextlib import ExitStack
 
+import pytest
 import uvloop
 
+from fleethealth.producers.gateway import acceptor as accepting
 from fleethealth.producers.gateway.acceptor import Acceptor
 
 
@@ -44,3 +48,31 @@ def test_connections_wait_while_no_file_is_free(caplog):
 
     turns_to_take(2, Full(fileno=socket.create_server(("127.0.0.1", 0)).detach()))
     assert caplog.messages == ["new connections have to wait: Too many open files"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says how long a connection has waited")
+@pytest.mark.parametrize(("has_tls", "expected"), [(True, {b"fresh"}), (False, {b"old", b"gone", b"fresh"})])
+def test_no_handshake_is_begun_with_a_client_that_has_gone_or_waited_too_long(monkeypatch, has_tls, expected):
+    monkeypatch.setattr(accepting, "_MOST_WAIT_MS", 500)
+    listener, heard = socket.create_server(("127.0.0.1", 0)), set()
+
+    class Hearing(asyncio.Protocol):
+        data_received = heard.add
+
+    def client(name):
+        connection = socket.create_connection(listener.getsockname())
+        connection.sendall(name)
+        return connection
+
+    async def run():
+        with client(b"old"):
+            time.sleep(0.55)  # its age is what is tested
+            client(b"gone").close()
+            with client(b"fresh"):
+                acceptor = Acceptor(listener, Hearing, has_tls=has_tls)
+                while not expected <= heard:
+                    await asyncio.sleep(0)
+                acceptor.close()
+
+    uvloop.run(run())
+    assert heard == expected

@@ -1,6 +1,7 @@
 """Which points the metrics role writes, however heartbeats fall into batches and requests."""
 
 import random
+import threading
 from collections import defaultdict
 from itertools import pairwise
 
@@ -11,7 +12,7 @@ from fleethealth.consumers.metrics import records
 from fleethealth.consumers.metrics.batches import Batch
 from fleethealth.consumers.metrics.remote_write import encode_request
 from fleethealth.consumers.metrics.unchanged import Unchanged
-from fleethealth.consumers.metrics.writer import write_batches
+from fleethealth.consumers.metrics.writer import REQUESTS_AT_ONCE, write_batches
 from fleethealth.schemas import codec
 from fleethealth.schemas.reports import Heartbeat
 from fleethealth.schemas.settings import Monitoring
@@ -133,6 +134,38 @@ def test_partitions_share_a_request_unless_the_database_may_have_one_already(end
     batches = [batch_of(steady([0], "ab"), 0, ends_at_offset=ends_at_offset), batch_of(steady([0], "cd"), 1)]
     write_batches(batches, Unchanged(0), stored := Stored())
     assert stored.heartbeats_a_request == expected
+
+
+def test_requests_for_different_hosts_do_not_wait_for_each_other():
+    together = threading.Barrier(REQUESTS_AT_ONCE, timeout=30)
+
+    class Slow(Stored):
+        def write(self, points):
+            together.wait()
+            return super().write(points)
+
+    assert write_batches([batch_of(steady([0], "abcdefgh"))], Unchanged(0), stored := Slow(), 1)
+    assert len(stored.series) == 8
+
+
+def test_a_hosts_next_request_waits_for_the_answer_to_its_last():
+    stored, answers = Stored(), iter(["refused", "written"])
+
+    def write(points):
+        stored.outcome = next(answers)
+        return Stored.write(stored, points)
+
+    stored.write = write
+    write_batches([batch_of(steady([0, 1]))], Unchanged(240_000), stored, 1)
+    assert stored.series == {("a", 0, "pcie_width"): [(START_MS + STEP_MS, 16)]}
+
+
+def test_a_stop_during_any_request_leaves_the_batch_unwritten():
+    class Stopping(Stored):
+        def write(self, points):
+            return "stopped" if b"b" in points.hosts else "written"
+
+    assert not write_batches([batch_of(steady([0], "abc"))], Unchanged(0), Stopping(), 1)
 
 
 def test_a_record_is_decoded_only_if_more_than_its_values_changed(monkeypatch):
