@@ -12,7 +12,8 @@ from fleethealth.infra.http.server import BACKLOG
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 128  # their TLS handshakes then hold up the hosts that are connected for no more than a moment
+_AT_ONCE = 128
+_HANDSHAKES_AT_ONCE = 8  # a request takes several turns of the loop, so handshakes must not make a turn long
 _PAUSE_SECONDS = 0.25
 _MOST_WAIT_MS = 5000  # an agent gives up after 8 s
 _TCP_INFO = struct.Struct("=B51xI")  # Linux's tcpi_state and tcpi_last_data_recv
@@ -22,6 +23,7 @@ _ESTABLISHED = 1
 class Acceptor:
     def __init__(self, listener: socket.socket, new: Callable[[], asyncio.Protocol], *, has_tls: bool = False) -> None:
         self._listener, self._new = listener, new
+        self._at_once = _HANDSHAKES_AT_ONCE if has_tls else _AT_ONCE
         self._drops_stale = has_tls and sys.platform == "linux"
         self._loop = asyncio.get_running_loop()
         self._starting: set[asyncio.Task[None]] = set()
@@ -37,7 +39,7 @@ class Acceptor:
             self._loop.add_reader(self._listener, self._accept)
 
     def _accept(self) -> None:
-        room = _AT_ONCE
+        room = self._at_once
         for _ in range(BACKLOG):
             try:
                 accepted, _ = self._listener.accept()
