@@ -177,4 +177,4 @@ def _parse(options: Options) -> None:
                 if is_watched:  # or the bar could be drawn over half a line
                     sys.stdout.flush()
     if not options.json:
-        print(f"{counted(events, 'event')}, which give {counted(signals, 'signal')}")
+        print(f"{counted(events, 'event')}, which {'gives' if events == 1 else 'give'} {counted(signals, 'signal')}")
