@@ -149,6 +149,14 @@ def _with_tokens(settings: Settings, folder: Path) -> Settings:
     return replace(settings, http=replace(settings.http, key_file=str(folder / "keys.json")))
 
 
+def _say_own_modes(settings: Settings) -> None:
+    """Or "Ready in observe mode" would read as if no host could be touched."""
+    for kind, sections in (("cluster", settings.clusters), ("pool", settings.pools)):
+        for name, section in sections.items():
+            if section.mode:
+                _say(f"  The {kind} {name} is in {section.mode} mode")
+
+
 def _say_how_to_join(url: str, key_file: str) -> None:
     _say(f"Dashboard and API: {url}")
     if key_file:
@@ -179,6 +187,7 @@ def _up(options: Options, stop: threading.Event) -> None:
             _report_inventory(stack.inventory_update)
         if not stop.is_set():
             _say(f"Ready in {settings.mode} mode, with Kafka at {stack.settings.bootstrap}")
+            _say_own_modes(settings)
             _say_how_to_join(url_of(settings.http), settings.http.key_file)
             _say(f"Logs are in {options.data_dir / 'logs'}. Ctrl-C stops everything.\n")
         timeline = Timeline()
