@@ -16,7 +16,8 @@ class Search(Struct, frozen=True):
     passes: Annotated[int, Meta(ge=1, le=20)] = 2
     """A host must pass this many tests to be called good."""
     slow_share: Annotated[float, Meta(gt=0, lt=1)] = 0.2
-    """A test counts as slow when its bandwidth is more than this share under that of similar tests."""
+    """A test counts as slow when its bandwidth is more than this share under that of similar tests. The margin
+    widens if the results are noisy."""
     floor_gb_per_s: Annotated[float, Meta(ge=0)] = 0
     """A test under this many GB/s counts as slow, whatever similar tests achieve."""
     max_rounds: Annotated[int, Meta(ge=1, le=MAX_ROUNDS)] = 40

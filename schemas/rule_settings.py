@@ -167,13 +167,13 @@ class RisingErrorsRule(WarningRule, frozen=True):
     """This rule warns of a host whose error counters keep rising."""
 
     ecc_corrected: AtLeastOne = 10
-    """The rule warns when the count of correctable ECC errors has risen by this much."""
+    """A sample counts if the number of correctable ECC errors has risen by this much since the sample before."""
     remapped_rows: AtLeastOne = 1
-    """The rule warns when the count of remapped memory rows has risen by this much."""
+    """A sample counts if the number of remapped memory rows has risen by this much since the sample before."""
     nvlink_errors: AtLeastOne = 100
-    """The rule warns when the count of NVLink errors has risen by this much."""
+    """A sample counts if the number of NVLink errors has risen by this much since the sample before."""
     samples: AtLeastOne = 3
-    """This many samples must show a rise, so that one burst gives no warning."""
+    """The rule warns when this many samples count, so that one burst gives no warning."""
     window_seconds: Period = 86_400
     """The samples must fall within this time."""
 

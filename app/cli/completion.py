@@ -3,7 +3,7 @@
 import argparse
 from functools import partial
 
-from fleethealth.cli.help_pages import commands_of
+from fleethealth.cli.help_pages import commands_of, manual
 from fleethealth.cli.options import Commands, Options, bare_command
 
 # An argument takes a path if its help shows it as one of these.
@@ -22,6 +22,7 @@ def _completion(root: argparse.ArgumentParser, options: Options) -> None:
     parsers = [root]
     for parser in parsers:
         parsers += commands_of(parser).values()
+        parser.description = manual().page_of(parser.prog).summary  # which a shell shows beside the name
         for action in parser._actions:
             if kind := _PATH_KINDS.get(str(action.metavar)):
                 vars(action)["complete"] = shtab.CHOICE_FUNCTIONS[kind]
