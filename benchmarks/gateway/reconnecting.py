@@ -94,7 +94,7 @@ async def storm(settings: Settings, heartbeats: Heartbeats, pid: int | None, wit
     agents = [asyncio.create_task(agent(n)) for n in range(len(heartbeats))]
     while len(twice) < len(agents) and time.monotonic() < start + 300:
         await asyncio.sleep(5)
-        print(f"{time.monotonic() - start:4.0f} s: {len(heard_after):,} heard, {failures.total():,} given up", flush=True)
+        print(f"{time.monotonic() - start:4.0f} s: {len(heard_after):,} heard, {failures.total():,} given up")
     cpu, mb = family_costs(pid)
     hosts, half, last = len(agents), statistics.median(heard_after.values()), max(heard_after.values())
     print(f"{len(heard_after):,} of {hosts:,} heard: half after {half:.1f} s, all after {last:.1f} s")
