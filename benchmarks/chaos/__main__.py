@@ -37,6 +37,10 @@ def report(run: Run, results: list[Result]) -> None:
         print(f"\nCRASH of {crash.name}, status {crash.status}:\n{crash.traceback or crash.last_words}")
 
     print("\nAudit")
+    show(results)
+
+
+def show(results: list[Result]) -> None:
     for result in results:
         counts = "; ".join(f"{count:,} {what}" for what, count in (result.checked | result.seen).items())
         print(f"  {'FAILED' if result.findings else 'ok':<8}{result.check:<19}{counts}")

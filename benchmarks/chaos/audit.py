@@ -1,7 +1,7 @@
 """Holds the topics against what was noted outside Kafka. It shares no logic with the rules or the controller."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from benchmarks.chaos.records import Journal, Logged
@@ -70,12 +70,15 @@ class Audit:
         self._checked: dict[str, int] = {}
         self._seen: dict[str, int] = {}
 
-    def results(self) -> list[Result]:
-        results = []
-        for check in (
+    def checks(self) -> Sequence[Callable[[], Iterator[str]]]:
+        return (
             self.signals, self.verdicts, self.grounds, self.budget, self.transitions,
             self.actions, self.controller_epochs, self.job_epochs, self.settled,
-        ):  # fmt: skip
+        )  # fmt: skip
+
+    def results(self) -> list[Result]:
+        results = []
+        for check in self.checks():
             self._checked, self._seen = {}, {}
             findings = list(check())
             findings += [f"there were no {what} to check" for what, count in self._checked.items() if not count]

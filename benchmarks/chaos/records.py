@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from fleethealth.infra.kafka import clients
 from fleethealth.schemas import codec
-from fleethealth.schemas.control import Assignment, Command, Event, HostState
+from fleethealth.schemas.control import Assignment, Command, Event, HostState, OrderResult
 from fleethealth.schemas.reports import DeadLetter, Signal, Tick
 from fleethealth.schemas.settings import Settings
 from fleethealth.schemas.topics import Topics
@@ -63,7 +63,7 @@ def read_topics(settings: Settings) -> Logged:
     return Logged(
         list(read(topics.signals, Signal, Tick, partitions=settings.kafka.host_partitions)),
         [record for _, record in read(topics.verdicts, Verdict, Tick, *FINDINGS)],
-        [record for _, record in read(topics.commands, Assignment, Command, Tick)],
+        [record for _, record in read(topics.commands, Assignment, Command, OrderResult, Tick)],
         list(read(topics.events, Event)),
         {host.host: host for _, host in read(topics.hosts, HostState)},
         [record for _, record in read(topics.dead_letters, DeadLetter)],

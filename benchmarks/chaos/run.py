@@ -34,7 +34,8 @@ class Run(ExitStack):
         self._journal = Journal(self._plan.cluster_of)
         ports = free_ports(2 * len(NODES) + 4)
         self._cluster = Cluster(folder, ports)
-        self._site = self.enter_context(Site(ports.pop(), self._plan, self._journal))
+        failed_burn_ins = {sickness.host: sickness.failed_burn_ins for sickness in self._plan.sicknesses}
+        self._site = self.enter_context(Site(ports.pop(), failed_burn_ins, self._journal))
         self.callback(self._site.shutdown)
         self._api_port, *self._gateway_ports = ports
         self._settings = self._plan.settings(self._cluster.bootstrap, self._site.url, folder)

@@ -7,7 +7,6 @@ from collections import Counter
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from benchmarks.chaos.plan import Plan
 from benchmarks.chaos.records import Call, Journal
 
 _WORK_SECONDS = {"drain": 0.3, "reset_gpu": 0.7, "reboot": 0.3, "burn_in": 1}  # so that faults land within actions
@@ -17,14 +16,14 @@ _BOOT_SECONDS = 2
 class Site(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, port: int, plan: Plan, journal: Journal) -> None:
+    def __init__(self, port: int, failed_burn_ins: dict[str, int], journal: Journal) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{port}"
         self.boots: Counter[str] = Counter()
         self.just_booted: list[str] = []
         self.metrics_writes = 0
         self._journal, self._lock = journal, threading.Lock()
-        self._failures_left = {sickness.host: sickness.failed_burn_ins for sickness in plan.sicknesses}
+        self._failures_left = dict(failed_burn_ins)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def carry_out(self, order_id: str, action: str, host: str) -> bool:

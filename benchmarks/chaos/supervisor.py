@@ -56,8 +56,16 @@ class Supervisor:
         settings = self._settings
         if port is not None:
             settings = replace(settings, http=replace(settings.http, port=port))
-        self._reader = self._reader or clients.Reader.of(settings, Topics(settings).roles)
+        self.listen()
         return self.add(role_process(role, settings, self._folder, f"{role}-{next(self._numbers)}"))
+
+    def listen(self) -> None:
+        self._reader = self._reader or clients.Reader.of(self._settings, Topics(self._settings).roles)
+
+    def stop_listening(self) -> None:
+        if self._reader:
+            self._reader.consumer.close()
+        self._reader = None
 
     def start(self, child: Child) -> None:
         self.left_down.discard(child)
@@ -116,5 +124,4 @@ class Supervisor:
             child.send(signal.SIGKILL)
         for child in self.children:
             child.kill()
-        if self._reader:
-            self._reader.consumer.close()
+        self.stop_listening()
