@@ -1,6 +1,6 @@
 """Whether a Faust worker's memory levels off under faults that never stop.
 
-    uv run python -m benchmarks.triage_memory [--hours 9] [--per-second 10]
+    uv run python -m benchmarks.triage_memory [--hours 39] [--per-second 10]
 
 The records are given times of their own, so that hours of the log pass in a minute. The rules are as by default.
 Exits 1 if memory grows by over 5% in the last third.
@@ -86,7 +86,7 @@ def measure(settings: Settings, folder: Path, hours: int, per_second: int) -> li
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--hours", type=int, default=9)
+    parser.add_argument("--hours", type=int, default=39, help="`common_host` remembers blamed jobs for 24")
     parser.add_argument("--per-second", type=int, default=10)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
