@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
+from fleethealth.consumers.metrics.backlog import Backlog
 from fleethealth.consumers.metrics.batches import Batch
 from fleethealth.consumers.metrics.database import Database
 from fleethealth.consumers.metrics.records import ValueReader
@@ -37,7 +38,7 @@ def run_metrics(settings: Settings, stop: threading.Event, vitals: Vitals) -> No
     due = time.monotonic() + monitoring.gather_seconds
     while not stop.is_set():
         read_to_ms = worker.read()
-        if time.monotonic() >= due or worker.held_bytes() >= monitoring.gather_mb * 1e6:
+        if time.monotonic() >= due or worker.is_full():
             began = time.monotonic()
             if not worker.write():
                 continue
@@ -58,50 +59,44 @@ class _Worker:
         self._topic, self._reader = topics.heartbeats, ValueReader()
         self._database = Database(settings.monitoring.remote_write_url, stop, vitals.counts)
         self._unchanged = Unchanged(ms(settings.monitoring.unchanged_seconds))
-        self._batches: dict[int, list[Batch]] = {}  # of each partition that this worker has, oldest first
-        self._begun: dict[int, range] = {}  # the offsets that an earlier worker had begun to write
-        self._paused: list[TopicPartition] = []
+        self._backlog, self._most_bytes = Backlog(), settings.monitoring.gather_mb * 1e6
+        self._paused: set[int] = set()
         # It may wait for its database for as long as heartbeats are kept.
-        self._consumer = clients.new_consumer(settings, topics.group("metrics"), max_poll_interval_ms=86_400_000)
+        config = {"max_poll_interval_ms": 86_400_000, "enable_partition_eof": True}
+        self._consumer = clients.new_consumer(settings, topics.group("metrics"), **config)
         self._consumer.subscribe([self._topic], on_assign=self._on_assign, on_revoke=self._on_revoke)
 
     def read(self) -> int | None:
         """Returns the time that it has read up to, or None if there is no more."""
-        messages = [message for message in self._consumer.consume(_READ_RECORDS, 0.5) if clients.is_record(message)]
-        for message, at_ms in not_ahead([(each, clients.append_ms(each)) for each in messages], ms(time.time())):
-            self._hold(message, at_ms)
-        return clients.append_ms(messages[-1]) if len(messages) == _READ_RECORDS else None
+        messages = self._consumer.consume(_READ_RECORDS, 0.5)
+        timed = [(each, clients.append_ms(each)) for each in messages]
+        for message, at_ms in not_ahead(timed, ms(time.time())):
+            if clients.is_record(message):
+                heartbeat = self._reader.read(message.key() or b"", message.value() or b"")
+                self._backlog.on_record(message.partition() or 0, message.offset() or 0, at_ms, heartbeat)
+            elif (error := message.error()) and error.code() == KafkaError._PARTITION_EOF:
+                self._backlog.on_end(message.partition() or 0)
+        if len(messages) < _READ_RECORDS:
+            return None
+        return next((at_ms for message, at_ms in reversed(timed) if not message.error()), None)
 
-    def held_bytes(self) -> int:
-        return sum(batch.size_bytes for batches in self._batches.values() for batch in batches)
+    def is_full(self) -> bool:
+        return self._backlog.size_bytes() >= self._most_bytes
 
     def write(self) -> bool:
         """False if it has to be tried again."""
-        while ready := [batches[0] for batches in self._batches.values() if batches and not batches[0].is_incomplete]:
+        while ready := self._backlog.ready():
             if not self._note(ready) or not write_batches(ready, self._unchanged, self._database):
                 return False
-            for batch in ready:
-                del self._batches[batch.partition][0]
+            self._backlog.on_written(ready)
             with suppress(KafkaException):  # in a rebalance, which the note has provided for
                 ends = [TopicPartition(self._topic, batch.partition, batch.last_offset + 1) for batch in ready]
                 self._consumer.commit(offsets=ends, asynchronous=True)
-        self._resume()
+        self._pause_only(self._backlog.ahead() if self.is_full() else set())
         return True
 
     def close(self) -> None:
         self._consumer.close()
-
-    def _hold(self, message: Message, at_ms: int) -> None:
-        partition, offset = message.partition() or 0, message.offset() or 0
-        if (batches := self._batches.get(partition)) is None:
-            return
-        if not batches or not batches[-1].takes(at_ms):
-            begun = self._begun.pop(partition, range(0))
-            batches.append(Batch(partition, offset, at_ms, begun[-1] if offset in begun else None))
-        batch = batches[-1]
-        batch.last_offset = offset
-        if found := self._reader.read(message.key() or b"", message.value() or b""):
-            batch.add(found[0], at_ms, found[1])
 
     def _note(self, batches: Sequence[Batch]) -> bool:
         notes = [
@@ -115,28 +110,27 @@ class _Worker:
         except KafkaException as error:
             log.warning("Kafka did not take the offsets: %s", error.args[0].str())
         # Only reading lets a rebalance go on, and it must bring no more records meanwhile.
-        assigned = self._consumer.assignment()
-        self._consumer.pause(assigned)
-        self._paused += [each for each in assigned if each not in self._paused]
+        self._pause_only({each.partition for each in self._consumer.assignment()})
         return False
 
-    def _resume(self) -> None:
-        if self._paused:
-            self._consumer.resume(self._paused)
-            self._paused = []
+    def _pause_only(self, partitions: set[int]) -> None:
+        for change, which in ((self._consumer.resume, self._paused - partitions), (self._consumer.pause, partitions)):
+            if which:
+                change([TopicPartition(self._topic, partition) for partition in which])
+        self._paused = partitions
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self._batches |= {each.partition: [] for each in partitions}
+        for each in partitions:
+            self._backlog.assign(each.partition)
         try:
             for each in consumer.committed(partitions, 10) if partitions else ():
                 if (note := each.metadata or "").isdecimal():
-                    self._begun[each.partition] = range(each.offset, int(note) + 1)
+                    self._backlog.assign(each.partition, range(each.offset, int(note) + 1))
         except KafkaException as error:
             log.warning("Kafka did not give the offsets: %s", error.args[0].str())
 
     def _on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:
         """What is held has not been committed, so the next worker reads it again."""
         for each in partitions:
-            self._batches.pop(each.partition, None)
-            self._begun.pop(each.partition, None)
+            self._backlog.revoke(each.partition)
             self._unchanged.forget_partition(each.partition)

@@ -114,19 +114,21 @@ def test_heartbeats_reach_prometheus_after_an_outage_that_delays_no_verdict(live
 
 
 class Relay(Server):
-    """Passes requests on to Prometheus. It keeps back its second answer, so that the role is killed there."""
+    """Passes requests on to Prometheus. Until it is opened it passes only two, and keeps back the second's answer."""
 
     def __init__(self, port):
         super().__init__()
-        self.port, self.statuses = port, []
+        self.port, self.statuses, self.is_open, self._numbers = port, [], False, itertools.count(1)
 
     def answer(self, request):
+        if (number := next(self._numbers)) > 2 and not self.is_open:
+            return "hang", {}, b""
         try:
             status = OPENER.open(f"http://127.0.0.1:{self.port}/api/v1/write", request.body, timeout=10).status
         except urllib.error.HTTPError as error:
             status = error.code
         self.statuses.append(status)
-        return "hang" if len(self.statuses) == 2 else status, {}, b""
+        return "hang" if number == 2 else status, {}, b""
 
 
 def report(live, sender, hosts, step, **values):
@@ -160,6 +162,7 @@ def test_prometheus_misses_no_change_when_the_role_is_killed_amid_a_batch(live):
         assert 0 < len(stored(query, "power_w")) < len(hosts)
         for step in range(5, 10):
             report(live, sender, hosts, step, pcie_replays=replays[step])
+        relay.is_open = True
         live.start("metrics")
         live.wait_until_read("metrics", live.topics.heartbeats)
 
@@ -175,20 +178,20 @@ def test_prometheus_misses_no_change_when_the_role_is_killed_amid_a_batch(live):
     assert len(query("irate(fleethealth_gpu_pcie_replays_total[10m]) == irate(fleethealth_gpu_power_w[10m])")) == 150
 
 
-def test_prometheus_takes_all_of_a_gathered_backlog_that_is_longer_than_its_hour(live):
-    port, hosts, steps = free_port(), ["h0", "h1", "h2"], 300
-    monitoring = {"remote_write_url": f"http://127.0.0.1:{port}/api/v1/write", "gather_seconds": 1}
-    live.configure(monitoring=monitoring, kafka={"host_partitions": 1})
+def test_prometheus_takes_all_of_a_backlog_that_is_longer_than_its_hour_on_every_partition(live):
+    port, hosts, steps = free_port(), [f"h{n}" for n in range(16)], 300
+    monitoring = {"remote_write_url": f"http://127.0.0.1:{port}/api/v1/write", "gather_seconds": 1, "gather_mb": 1}
+    live.configure(monitoring=monitoring, kafka={"host_partitions": 4})
     query, producer = start_prometheus(live, port), Producer(clients.client_config(live.settings))
     live.admin.set_timestamps(live.topics.heartbeats, "CreateTime")
-    gauges, counters = packed_gpus([{"power_w": 500}])
+    gauges, counters = packed_gpus([{"power_w": 500}] + [{}] * 15)  # so that the backlog is several times gather_mb
     for step, host in itertools.product(range(-steps, 0), hosts):
         value = codec.encode(Heartbeat(host=host, gauges=gauges, counters=counters))
         producer.produce(live.topics.heartbeats, value, host, timestamp=ms(time.time() + step * 20))
     assert producer.flush(30) == 0
     live.start("metrics")
     live.wait_until_read("metrics", live.topics.heartbeats)
-    assert [int(each["value"][1]) for each in query("count_over_time(fleethealth_gpu_power_w[2h])")] == [steps] * 3
+    assert [int(each["value"][1]) for each in query("count_over_time(fleethealth_gpu_power_w[2h])")] == [steps] * 16
 
 
 @pytest.mark.soak
