@@ -58,7 +58,8 @@ class Api:
         answer, url = self._client.request(path, body), self._client.url
         if not answer.status:
             raise Unavailable(
-                f"the API does not answer at {url} ({answer.text}); start `fleethealth up`, or give --url"
+                f"the API does not answer at {url} ({answer.text}); "
+                "start `fleethealth up`, or give --url, with https if it uses TLS"
             )
         if is_text and answer.status == 200:
             return answer.text

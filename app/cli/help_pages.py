@@ -58,6 +58,17 @@ class Parser(argparse.ArgumentParser):
         parts.append(f"Run `{self.prog} COMMAND --help` for a command's flags and examples.\n")
         return "\n\n".join(parts)
 
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """argparse would answer an unknown flag with the usage of `fleethealth` itself, and not of the command."""
+        options, unknown = self.parse_known_args(args, namespace)
+        if unknown:
+            parser: argparse.ArgumentParser = self
+            for word in sys.argv[1:] if args is None else args:
+                parser = commands_of(parser).get(word, parser)
+            near = get_close_matches(unknown[0][:100].partition("=")[0], list(parser._option_string_actions), 1, 0.75)
+            parser.error(f"unrecognized arguments: {' '.join(unknown)}{f'; did you mean {near[0]}?' if near else ''}")
+        return options
+
     def error(self, message: str) -> NoReturn:
         if commands_of(self) and message.startswith("the following arguments are required"):
             self.print_help(sys.stderr)

@@ -183,7 +183,7 @@ def _read(paths: Sequence[Path], settings: Settings) -> tuple[list[Signal], list
 
 
 def _signals(options: Options, settings: Settings, inventory: Inventory) -> tuple[list[Signal], int, str]:
-    """With how many were read, and a line on how many found no job."""
+    """With how many were read, and a line on how many could not be matched to a job."""
     from fleethealth.inputs.sacct import read_runs
     from fleethealth.producers.agent.kernel.lines import Calendar
     from fleethealth.replay.job_matching import with_jobs

@@ -140,7 +140,11 @@ def _explain(options: Options) -> None:
         if "count" in verdict:
             print(f"  given {verdict['count']:,} times, the last at {clock(ms(verdict['last_ts']))}")
         if settings := verdict.get("settings"):
-            print(printable("  under " + ", ".join(f"{name} = {value}" for name, value in settings.items())))
+            print(
+                printable(
+                    "  under the rule's settings " + ", ".join(f"{name} = {value}" for name, value in settings.items())
+                )
+            )
         for item in verdict.get("evidence", ()):
             facts = (item.get(name) for name in ("host", "kind", "job", "gpu", "detail"))
             print(printable(f"  {clock(ms(item['ts']))}  {'  '.join(filter(None, facts))}"))

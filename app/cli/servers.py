@@ -169,14 +169,16 @@ def _say_how_to_join(url: str, key_file: str) -> None:
 def _up(options: Options, stop: threading.Event) -> None:
     require_server_extra()
     from fleethealth.consumers.controller.executor.context import Backends
-    from fleethealth.infra.http.server import check_settings, url_of
+    from fleethealth.infra.http.server import check_settings, tls_context, url_of
     from fleethealth.stack import ROLES, Stack
     from fleethealth.timeline import Timeline
 
     none_given = "none given"
     settings = _with_tokens(settings_from(options, bootstrap=none_given), options.data_dir)
     check_settings(settings.http)
-    Backends.connect(settings)  # so that bad credentials are named before Kafka starts
+    # So that a bad certificate or bad credentials are named before Kafka starts.
+    tls_context(settings.http)
+    Backends.connect(settings)
     sources = _sources_given(options, settings)
     kafka_port = options.kafka_port if settings.bootstrap == none_given else None
     roles = (*ROLES, "api", *(["metrics"] if settings.monitoring.remote_write_url else []))

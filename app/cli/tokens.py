@@ -1,6 +1,9 @@
 """`fleethealth token`: issuing and revoking agents' tokens, and rotating the keys that sign them."""
 
+import os
+import stat
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from fleethealth.cli.options import Commands, Options, command, print_json, settings_from, verbs_of
@@ -64,6 +67,15 @@ def _issue(options: Options) -> None:
             print_json({"host": host, "token": token})
         else:
             print(token if len(options.hosts) == len(hosts) == 1 else f"{host}\t{token}")
+    if _is_output_public():
+        print("Warning: every user can read the file that this token went to; `chmod 600` it", file=sys.stderr)
+
+
+def _is_output_public() -> bool:
+    with suppress(OSError):
+        mode = os.fstat(sys.stdout.fileno()).st_mode
+        return stat.S_ISREG(mode) and bool(mode & stat.S_IROTH)
+    return False
 
 
 def _revoke(options: Options) -> None:

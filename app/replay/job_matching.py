@@ -54,7 +54,7 @@ def with_jobs(signals: Iterable[Signal], runs: Sequence[Run], inventory: Invento
             # Under one id, a hard fault that hit several jobs still counts once.
             fault_id = id_of(fault, ms(_ts(fault)))
             result += [replace(fault, id=fault_id, job=job, owner=owners.get(job)) for job in jobs] or [fault]
-    summary = f"{idle + shared:,} of {counted(asked, 'fault')} found no job"
+    summary = f"{idle + shared:,} of {counted(asked, 'fault')} could not be matched to a job"
     if shared:
         summary += f"; for {shared:,} of them, several jobs shared the host"
     doubt = _doubt(faults, runs, runs_on, is_any_matched=idle < asked) if asked else None

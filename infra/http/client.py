@@ -50,7 +50,8 @@ class HttpClient:
             response = self._http.request(method, self._url, content=data, headers=headers, extensions=extensions)
         except (httpx2.HTTPError, BadInput) as error:
             self.close()
-            return Answer(0, str(error))
+            advice = "; if your own authority signed it, set ca_file" if "CERTIFICATE_VERIFY" in str(error) else ""
+            return Answer(0, f"{error}{advice}")
         wait = response.headers.get("Retry-After", "")
         text = response.content.decode(errors="replace")
         retry_seconds = min(int(wait), 60) if wait.isdecimal() else 0

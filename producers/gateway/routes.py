@@ -183,7 +183,8 @@ class Routes:
             raise Refusal(401, error, www_authenticate="Bearer") from None
         identity = self._inventory.identity
         if holder.role != "agent" or (holder.name != name and identity(holder.name) != identity(name)):
-            raise Refusal(403, f"this token is for the {holder.role} {holder.name!r}, not the agent of {name!r}")
+            problem = f"this token is for the {holder.role} {holder.name!r}, not the agent of {name!r}"
+            raise Refusal(403, f"{problem}; issue a token for that name, or set agent.host")
         return name if name in self._inventory else holder.name
 
     def _handed(self, order: Order) -> bytes:

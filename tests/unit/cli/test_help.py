@@ -86,3 +86,11 @@ def test_every_command_shows_a_description_and_examples_that_parse():
             assert f"{example} ".startswith(f"{parser.prog} ")
             words = shlex.split(example.partition(" > ")[0])[1:]
             assert callable(ROOT.parse_args(words).run), example
+
+
+def test_a_mistyped_flag_gets_its_own_commands_usage_and_the_nearest_flag(ending):
+    status, _, err = ending("token", "issue", "gpu-1", "--inventroy=hosts.csv")
+
+    assert status == 2
+    assert err.startswith("usage: fleethealth token issue")
+    assert "unrecognized arguments: --inventroy=hosts.csv; did you mean --inventory?" in err

@@ -170,7 +170,7 @@ def ran(job, start_ts, end_ts, *, failed=False, hosts="h1"):
 def test_a_programs_fault_gets_a_job_only_where_that_is_plain(runs, job):
     matched = with_jobs([Signal("h1", "app_fault", ts=1000)], runs, Inventory())
     assert [(each.job, each.owner) for each in matched.signals] == [(job, job and f"owner-{job}")]
-    assert matched.summary.startswith(f"{job is None:d} of 1 fault found no job")
+    assert matched.summary.startswith(f"{job is None:d} of 1 fault could not be matched to a job")
 
 
 def test_kinds_names_and_jobs_that_are_given():
@@ -186,7 +186,7 @@ def test_kinds_names_and_jobs_that_are_given():
     assert sorted((each.ts, each.owner or "") for each in matched.signals) == [
         (1, "owner-a"), (1, "owner-b"), (2, ""), (3, "owner-b"), (4, ""), (5, "owner-c"),
     ]  # fmt: skip
-    assert matched.summary == "1 of 3 faults found no job; for 1 of them, several jobs shared the host"
+    assert matched.summary == "1 of 3 faults could not be matched to a job; for 1 of them, several jobs shared the host"
 
 
 def verdicts(done):
@@ -220,7 +220,7 @@ def test_records_that_do_not_line_up_are_noticed(tmp_path):
 
     text = (CASE / "sacct.txt").read_text()
     aligned = replay(text)
-    assert (aligned.err, "3 of 14 faults found no job\n" in aligned.out) == ("", True)
+    assert (aligned.err, "3 of 14 faults could not be matched to a job\n" in aligned.out) == ("", True)
     later = re.sub(r"T(\d\d)", lambda hour: f"T{int(hour[1]) + 1:02}", text)
     assert "jobs keep ending just 1 h after the faults" in replay(later).err
     assert "do not line up" in replay(later).out

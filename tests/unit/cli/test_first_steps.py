@@ -1,0 +1,27 @@
+"""Mistakes that are easy to make while setting up tokens and TLS."""
+
+import socket
+from contextlib import redirect_stdout
+
+import pytest
+
+from fleethealth.cli import main
+from support.in_process import run
+
+
+@pytest.mark.parametrize(("mode", "is_warned"), [(0o644, True), (0o640, False)])
+def test_a_token_that_goes_to_a_public_file_is_warned_of(tmp_path, capsys, mode, is_warned):
+    with (path := tmp_path / "gpu-1.token").open("w") as file, redirect_stdout(file):
+        path.chmod(mode)
+        assert main(["token", "issue", "gpu-1", "--key-file", str(tmp_path / "keys.json")]) == 0
+
+    assert ("chmod 600" in capsys.readouterr().err, len(path.read_text().split())) == (is_warned, 1)
+
+
+def test_up_names_a_missing_certificate_before_it_starts_anything(tmp_path, monkeypatch):
+    for name in ("CERTIFICATE", "KEY"):
+        monkeypatch.setenv(f"FLEETHEALTH_HTTP_TLS_{name}", str(tmp_path / "none.pem"))
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = run("up", "--data-dir", tmp_path / "data", "--kafka-port", taken.getsockname()[1])
+
+    assert (done.status, "none.pem" in done.err, (tmp_path / "data/logs").exists()) == (2, True, False)
