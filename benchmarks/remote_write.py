@@ -26,7 +26,8 @@ import cramjam
 import httpx2
 import numpy as np
 
-from benchmarks.fleet import INTERVAL_SECONDS, cpu_seconds, megabytes
+from benchmarks.agents import INTERVAL_SECONDS
+from benchmarks.fleet import cpu_seconds, megabytes
 from fleethealth.consumers.metrics import database, remote_write
 from fleethealth.consumers.metrics.batches import Batch
 from fleethealth.consumers.metrics.points import Points
