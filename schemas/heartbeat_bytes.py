@@ -4,8 +4,8 @@ import math
 import struct
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from fleethealth.schemas.avro_values import long
@@ -25,7 +25,7 @@ _IS_LARGE = bytes(byte & 0x7F >= (127 + 53) // 2 for byte in range(256))
 _BLANK = Profile()
 
 
-class _Shape(NamedTuple):
+class _Shape(Struct, frozen=True):
     """Where the values of so many GPUs lie, counted from the end of the summary."""
 
     gpus: int
@@ -140,14 +140,14 @@ def _is_plain(body: bytes, at: int, shape: _Shape) -> bool:
 
 def _check_values(body: bytes, at: int, shape: _Shape, hottest: float) -> None:
     """Most values are seen to be in range by their last bytes."""
-    gpus, _, before_gauges, _, gauges_end, counters_at, temperatures = shape
-    signs = body[at + counters_at + 7 :: 8]
+    counters_at = at + shape.counters_at
+    signs = body[counters_at + 7 :: 8]
     if (
-        not gpus
-        or 1 in body[at + len(before_gauges) + 3 : at + gauges_end : 4].translate(_IS_LARGE)
-        or signs != body[at + counters_at + 6 :: 8]
+        not shape.gpus
+        or 1 in body[at + len(shape.before_gauges) + 3 : at + shape.gauges_end : 4].translate(_IS_LARGE)
+        or signs != body[counters_at + 6 :: 8]
         or signs.strip(b"\x00\xff")
-        or max(temperatures(body, at)) != hottest
+        or max(shape.temperatures(body, at)) != hottest
     ):
         _check_each_value(body, at, shape, hottest)
 

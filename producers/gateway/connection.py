@@ -76,8 +76,8 @@ class Connection(asyncio.Protocol):
         if self._reader is not None or self.is_waiting or self._queue or self.is_ending:
             self._parse(data)
             return
-        head, _, rest = data.partition(_LAST_HEADER)
-        length, _, body = rest.partition(_END_OF_HEAD)
+        head, _, body = data.partition(_END_OF_HEAD)
+        head, _, length = head.rpartition(_LAST_HEADER)
         admitted, routes = shared.passes.get(head), shared.routes
         if not body or length != b"%d" % len(body):
             self._parse(data)
@@ -96,7 +96,7 @@ class Connection(asyncio.Protocol):
         if reader is not self._reader and reader.is_within_a_request and not self.is_waiting:
             self.close_at = self._shared.now + IDLE_SECONDS  # for the whole request, however it trickles in
         self._reader = reader if reader.is_within_a_request else None
-        if first_head and _END_OF_HEAD not in first_head and reader.first and (admitted := reader.first.reusable):
+        if first_head and reader.first and (admitted := reader.first.reusable):
             self._shared.remember(first_head, admitted)
         if requests:
             self.is_ending = not requests[-1].keeps_alive

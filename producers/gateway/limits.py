@@ -38,7 +38,10 @@ class Limits:
         slot = key % _SLOTS
         if self._keys[slot] != key:
             slot = self._slot(key)
-        full_at = max(self._times[slot], now) + self._cost_seconds
+        if self._times[slot] <= now:  # as for nearly every request
+            self._times[slot] = now + self._cost_seconds
+            return 0
+        full_at = self._times[slot] + self._cost_seconds
         if (excess := full_at - now - self._depth_seconds) > 1e-9:
             return excess
         self._times[slot] = full_at

@@ -5,7 +5,6 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import msgspec
 from confluent_kafka import KafkaError, Message
@@ -36,7 +35,7 @@ _GATHER_SECONDS_PER_CONNECTION = 40e-6
 Reply = Callable[[Answer], None]
 
 
-class _Route(NamedTuple):
+class _Route(Struct, frozen=True):
     name: str
     read: Callable[[bytes, str], list[bytes]]
     appender: Appender
@@ -75,7 +74,7 @@ class Routes:
         heartbeats = Appender(settings, topics.heartbeats, linger_ms=3)
         self._encoded = _Route("heartbeat", bodies.encoded_heartbeat, heartbeats, most, 16 * 1024, ACCEPTED)
         routes = (
-            self._encoded._replace(read=bodies.heartbeat, heartbeat_answer=_ACCEPTED_AS_JSON),
+            msgspec.structs.replace(self._encoded, read=bodies.heartbeat, heartbeat_answer=_ACCEPTED_AS_JSON),
             _Route("signals", bodies.signals, Appender(settings, topics.signals), 4 * most, 2 * 1024),
             _Route("results", bodies.result, Appender(settings, topics.commands), 4 * most, 16 * 1024),
         )
