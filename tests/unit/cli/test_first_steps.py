@@ -1,12 +1,13 @@
 """Mistakes that are easy to make while setting up tokens and TLS."""
 
 import socket
+import subprocess
+import sys
 from contextlib import redirect_stdout
 
 import pytest
 
 from fleethealth.cli import main
-from support.in_process import run
 
 
 @pytest.mark.parametrize(("mode", "is_warned"), [(0o644, True), (0o640, False)])
@@ -22,6 +23,7 @@ def test_up_names_a_missing_certificate_before_it_starts_anything(tmp_path, monk
     for name in ("CERTIFICATE", "KEY"):
         monkeypatch.setenv(f"FLEETHEALTH_HTTP_TLS_{name}", str(tmp_path / "none.pem"))
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        done = run("up", "--data-dir", tmp_path / "data", "--kafka-port", taken.getsockname()[1])
+        flags = ["--data-dir", tmp_path / "data", "--kafka-port", str(taken.getsockname()[1])]
+        done = subprocess.run([sys.executable, "-m", "fleethealth", "up", *flags], capture_output=True, text=True)
 
-    assert (done.status, "none.pem" in done.err, (tmp_path / "data/logs").exists()) == (2, True, False)
+    assert (done.returncode, "none.pem" in done.stderr, (tmp_path / "data/logs").exists()) == (2, True, False)
