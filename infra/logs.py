@@ -30,7 +30,7 @@ class FoldRepeats(logging.Filter):
 
 
 def warn_if_behind(log: logging.Logger, what: str, log_time_ms: float) -> None:
-    """The only use of a worker's own clock, and nothing is decided by it."""
+    """By this machine's clock, which is good enough for a warning."""
     if log_time_ms and (seconds := time.time() - log_time_ms / 1000) > BEHIND_SECONDS:
         log.warning("%s is %.0f s behind", what, seconds)
 

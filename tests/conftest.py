@@ -1,3 +1,4 @@
+import logging
 import os
 import uuid
 
@@ -87,3 +88,12 @@ def own_broker(tmp_path):
 def live_alone(own_broker, tmp_path):
     with Live(Settings(bootstrap=own_broker.bootstrap), tmp_path) as system:
         yield system
+
+
+@pytest.fixture(autouse=True)
+def _log_level():
+    """A command that is run in this process may set it, which would hide a later test's warnings."""
+    logger = logging.getLogger("fleethealth")
+    level = logger.level
+    yield
+    logger.setLevel(level)
