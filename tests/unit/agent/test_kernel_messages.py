@@ -1,14 +1,11 @@
 """What kernel messages mean. The lines are made up, from the formats in the drivers' and the kernel's source."""
 
-import re
-
 import pytest
 
 from fleethealth.producers.agent.kernel.attribution import signal_fields
 from fleethealth.producers.agent.kernel.events import Codes
 from fleethealth.producers.agent.kernel.incidents import HostLog, settled
 from fleethealth.producers.agent.kernel.lines import Line
-from fleethealth.producers.agent.kernel.literals import telling_words
 from fleethealth.schemas.agent_settings import Agent, SiteCheck
 from fleethealth.schemas.symptoms import remedy_of
 
@@ -395,20 +392,3 @@ def test_a_sites_pattern_has_its_weight_remedy_and_interval():
         ("notice", "check:xids"),
     ]
     assert found[2]["detail"].endswith("(after 1 more like it)")
-
-
-@pytest.mark.parametrize(
-    ("pattern", "words"),
-    [
-        (r"^psu\d: input lost$", [": input lost"]),
-        (r"overheats?", ["overheat"]),
-        (r"(fan stopped|\d rpm)!", ["fan stopped", " rpm"]),
-        (r"(optional words)?abc", ["abc"]),
-        (r'said "stop now"', ["stop now"]),
-        (r"(?i:longer words)abc", ["abc"]),
-        (r"fan|\d+", [""]),
-        (r"(?i)fan", [""]),
-    ],
-)
-def test_the_words_that_a_pattern_cannot_match_without(pattern, words):
-    assert telling_words(re.compile(pattern)) == [word.encode() for word in words]
