@@ -101,3 +101,9 @@ def test_a_wrong_name_date_or_signature_is_still_refused(tmp_path, client, flaw,
     with server:
         assert message in CLIENTS[client](server.url, ca_file)
     assert server.requests == []
+
+
+def test_a_certificate_of_an_unknown_authority_names_the_setting_for_it(tmp_path):
+    server, _ = old_server(tmp_path)
+    with server:
+        assert "set ca_file" in HttpClient(Settings(url=server.url), 5).request("/").text
