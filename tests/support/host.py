@@ -1,5 +1,6 @@
 """A made-up host for the agent to look at: its /proc and /sys as folders, and its GPU driver as a stub library."""
 
+from support.files import rewrite
 from support.nvml import H100, MODES, build_stub, write_answers
 
 XID_79 = "NVRM: Xid (PCI:0000:1b:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus."
@@ -26,8 +27,7 @@ class FakeHost:
     def write(self, folder, **files):
         for name, content in files.items():
             (self.root / folder).mkdir(parents=True, exist_ok=True)
-            (self.root / folder / ".new").write_text(str(content))
-            (self.root / folder / ".new").replace(self.root / folder / name)
+            rewrite(self.root / folder / name, str(content))
 
     def boot(self, boot_id, uptime=1000):
         self.write("proc/sys/kernel/random", boot_id=boot_id)

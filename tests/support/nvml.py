@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pynvml
 
+from support.files import rewrite
 from support.programs import need_program
 
 H200 = Path(__file__).parents[1] / "recordings/h200"
@@ -50,8 +51,7 @@ def write_answers(path, gpus, modes=None, **of_driver):
     for n, answers in enumerate(gpus):
         own = {"Handle": 0, "UUID": f"GPU-{n + 1}", "PciInfo": f"00000000:{0x1B + n:X}:00.0", "Temperature": 61 + n}
         table += lines("*", n, own | answers)
-    path.with_suffix(".new").write_text("".join(table))
-    path.with_suffix(".new").replace(path)
+    rewrite(path, "".join(table))
 
 
 def recorded_h200():

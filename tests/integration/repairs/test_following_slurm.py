@@ -5,6 +5,7 @@ import getpass
 import pytest
 
 from fleethealth.infra.kafka.broker import free_port
+from support.files import rewrite
 from support.rig import Rig
 from support.slurm import NODES, SlurmCluster
 
@@ -169,11 +170,11 @@ def test_a_node_that_is_added_drained_gets_no_job_until_it_has_passed(tmp_path):
         rig.until_listed("n1")
         node = f"PartitionName=new Nodes=n9\nNodeName=n9 NodeHostname=localhost NodeAddr=127.0.0.1 Port={free_port()}"
         before = slurm.conf.read_text()
-        slurm.conf.write_text(f'{before}\n{node} State=DRAIN Reason="fleethealth: new"\n')
+        rewrite(slurm.conf, f'{before}\n{node} State=DRAIN Reason="fleethealth: new"\n')
         slurm.run("scontrol", "reconfigure")
         slurm.start_node("n9")
         assert "DRAIN" in slurm.field("n9", "State")
-        slurm.conf.write_text(f"{before}\n{node}\n")
+        rewrite(slurm.conf, f"{before}\n{node}\n")
         job = slurm.submit("true", ["n9"], "--partition=new", wait=False)
         rig.until_listed("n9")
         rig.until_handed("n9", "burn_in")

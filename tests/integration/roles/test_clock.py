@@ -11,6 +11,7 @@ from fleethealth.infra.kafka.broker import LocalBroker
 from fleethealth.infra.processes import stop_all
 from fleethealth.schemas.settings import Settings
 from support import build
+from support.files import rewrite
 from support.live import Live, wait_for
 from support.programs import need_program
 
@@ -63,8 +64,7 @@ def dead(shifted):
 
 
 def set_clock(live, offset):
-    (written := live.clock_file.with_suffix(".new")).write_text(offset)
-    written.replace(live.clock_file)
+    rewrite(live.clock_file, offset)
 
 
 def ahead_ms(live, topic):

@@ -20,6 +20,7 @@ from fleethealth.schemas.faults import FAULTS_RECORDS, Faults
 from fleethealth.schemas.reports import Heartbeat, Signal, Tick
 from fleethealth.stack import listens_on
 from support import build
+from support.files import rewrite
 from support.host import XID_79, FakeHost, nvml_environment
 from support.live import wait_for
 
@@ -109,14 +110,14 @@ def test_a_hung_driver_stops_no_heartbeat_and_is_itself_a_signal(live, tmp_path)
     whole = heartbeats()[-1]
     assert (whole.hottest_celsius, whole.cooling, whole.nvlink, whole.profile.driver) == (62, "ok", "ok", "580.65")
 
-    (tmp_path / "gpu-mode").write_text("hung")
+    rewrite(tmp_path / "gpu-mode", "hung")
     (found,) = wait_for(lambda: reports(live, live.topics.signals, Signal), "the signal")
     assert (found.kind, "does not return" in found.detail) == ("degraded", True)
     count = len(heartbeats())
     wait_for(lambda: len(heartbeats()) > count + 5, "more heartbeats")
     assert (heartbeats()[-1].cooling, heartbeats()[-1].gauges) == ("unobserved", b"")
 
-    (tmp_path / "gpu-mode").write_text("ecc")
+    rewrite(tmp_path / "gpu-mode", "ecc")
     wait_for(lambda: heartbeats()[-1].ecc_errors == 2, "the driver to answer again")
 
 
@@ -232,7 +233,7 @@ def test_tokens_over_tls_are_bound_to_a_host_and_can_be_revoked_and_rotated(live
         live, host, client={"url": url, "token_file": str(tmp_path / "token"), "ca_file": str(tmp_path / "ca.pem")}
     )
     wait_for(lambda: "401" in agent.tail(), "the agent to be refused")
-    (tmp_path / "token").write_text(second + "\r\n")
+    rewrite(tmp_path / "token", second + "\r\n")
     wait_for(lambda: reports(live, live.topics.signals, Signal), "the signal that it kept")
 
 
