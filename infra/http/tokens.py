@@ -8,7 +8,7 @@ import re
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
@@ -91,7 +91,7 @@ def read_keys(path: Path) -> Keys:
 
 @contextmanager
 def changing_keys(path: Path, *, create: bool = False) -> Iterator[Keys]:
-    """One change at a time, and the file is replaced whole, readable by its owner alone."""
+    """One change at a time, and the file is replaced whole. A new file is readable by its owner alone."""
     try:
         with path.with_name(path.name + ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -103,11 +103,18 @@ def changing_keys(path: Path, *, create: bool = False) -> Iterator[Keys]:
                     file.write(msgspec.json.format(after) + b"\n")
                     file.flush()
                     os.fsync(file.fileno())
-                if path.exists() and os.geteuid() == 0:  # or the gateway could not read what root has changed
-                    os.chown(file.name, path.stat().st_uid, path.stat().st_gid)
+                if path.exists():
+                    _keep_readers(path.stat(), Path(file.name))
                 os.replace(file.name, path)
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
+
+
+def _keep_readers(old: os.stat_result, new: Path) -> None:
+    """A gateway that can no longer read the file goes on taking the tokens that were revoked."""
+    with suppress(PermissionError):  # then the new file has another group, which must not read it
+        os.chown(new, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
+        new.chmod(0o600 | old.st_mode & 0o040)
 
 
 class Verifier:
