@@ -56,6 +56,8 @@ class Api:
 
     def call(self, path: str, body: object = None, *, is_text: bool = False) -> Any:
         answer, url = self._client.request(path, body), self._client.url
+        if not answer.status and "CERTIFICATE_VERIFY" in answer.text:
+            raise Unavailable(f"the certificate of {url} is not accepted: {answer.text}")
         if not answer.status:
             raise Unavailable(
                 f"the API does not answer at {url} ({answer.text}); "
@@ -67,7 +69,13 @@ class Api:
             content = orjson.loads(answer.text)
             if answer.status == 200:
                 return content
-            message = printable(content["error"]) + ("; use --token-file" if answer.status == 401 else "")
+            message = printable(content["error"])
+            if answer.status == 401:
+                message += "; use --token-file"
+            elif answer.status == 403 and "needs the role" in message:
+                message += "; issue one with `fleethealth token issue --role ROLE NAME`, and use --token-file"
+            elif answer.status == 404 and message.startswith("the routes are POST"):
+                message = f"{url} is a gateway, which only takes reports; give the API's address with --url"
         except (ValueError, LookupError, TypeError):
             raise Unavailable(f"what answers at {url} is not fleethealth's API (status {answer.status})") from None
         raise (BadInput if answer.status in (404, 413, 422) else Unavailable)(message)

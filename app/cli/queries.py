@@ -82,6 +82,8 @@ def _hosts(options: Options) -> None:
             print_json(row)
     else:
         _print_hosts(rows, "state", "version", "why")
+        if wanted and not rows and not any(filters.values()):
+            print("No host of that name is listed or has reported. `fleethealth hosts` lists them all", file=sys.stderr)
 
 
 def _print_hosts(rows: list[dict[str, Any]], *columns: str) -> None:

@@ -50,12 +50,21 @@ class HttpClient:
             response = self._http.request(method, self._url, content=data, headers=headers, extensions=extensions)
         except (httpx2.HTTPError, BadInput) as error:
             self.close()
-            advice = "; if your own authority signed it, set ca_file" if "CERTIFICATE_VERIFY" in str(error) else ""
-            return Answer(0, f"{error}{advice}")
+            return Answer(0, self._with_advice(error))
         wait = response.headers.get("Retry-After", "")
         text = response.content.decode(errors="replace")
         retry_seconds = min(int(wait), 60) if wait.isdecimal() else 0
         return Answer(response.status_code, text, retry_seconds, response.headers.get("Accept-Post", ""))
+
+    def _with_advice(self, error: Exception) -> str:
+        text = str(error)
+        if "CERTIFICATE_VERIFY" in text and "mismatch" in text:
+            return f"{text}; put a name that the certificate lists in url"
+        if "CERTIFICATE_VERIFY" in text:
+            return f"{text}; if your own authority signed it, set ca_file"
+        if self._url.scheme == "http" and isinstance(error, httpx2.RemoteProtocolError | httpx2.ReadError):
+            return f"{text.rstrip('.')}; if the server uses TLS, begin url with https://"
+        return text
 
     def _in_one_packet(self, event: str, details: Mapping[str, Any]) -> None:
         """httpx writes the head and the body apart, which would wake a gateway twice for each heartbeat."""

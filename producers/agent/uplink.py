@@ -79,6 +79,8 @@ class Connection:
     def _logged(self, route: str, answer: Answer) -> Answer:
         if answer.status != 202:
             why = f"{answer.status or ''} {answer.text[:300]}".strip()
+            if answer.status == 401:
+                why += "; set token_file to a token that was issued with the gateway's key file"
             log.warning("%s did not take the %s: %s", self._client.url, route, why)
         return answer
 

@@ -76,3 +76,11 @@ def test_a_password_in_an_address_is_not_shown():
         scrape(url)
     said = fleethealth("hosts", "--url", url).stderr
     assert ("does not answer at http://127.0.0.1:" in said, "hunter2" in said) == (True, False)
+
+
+@pytest.mark.parametrize(("options", "is_said"), [((), True), (("--state", "cordoned"), False), (("--json",), False)])
+def test_hosts_says_when_it_knows_none_of_the_names(options, is_said):
+    with Webhook() as server:
+        server.reply = b'{"hosts": [], "next": null}'
+        done = fleethealth("hosts", "gpu-001", "--url", server.url, *options)
+    assert (done.returncode, "No host of that name" in done.stderr) == (0, is_said)

@@ -16,7 +16,9 @@ from fleethealth.consumers.controller.backends.kubernetes_client import client_f
 from fleethealth.infra.http import web
 from fleethealth.infra.http.client import HttpClient
 from fleethealth.infra.kafka.security import faust_credentials
+from fleethealth.producers.agent.uplink import Connection
 from fleethealth.schemas.settings import Kafka, Scheduler, Settings
+from support.build import fleethealth
 from support.webhook import Webhook
 
 PEM = serialization.Encoding.PEM
@@ -107,3 +109,27 @@ def test_a_certificate_of_an_unknown_authority_names_the_setting_for_it(tmp_path
     server, _ = old_server(tmp_path)
     with server:
         assert "set ca_file" in HttpClient(Settings(url=server.url), 5).request("/").text
+
+
+def test_a_certificate_for_another_name_is_not_put_down_to_its_authority(tmp_path):
+    server, ca_file = old_server(tmp_path, address="127.0.0.2")
+    with server:
+        text = HttpClient(Settings(url=server.url, ca_file=ca_file), 5).request("/").text
+    assert text.endswith("put a name that the certificate lists in url")
+
+
+def test_a_command_that_refuses_a_certificate_does_not_say_that_the_api_is_down(tmp_path):
+    server, _ = old_server(tmp_path)
+    with server:
+        said = fleethealth("hosts", "--url", server.url).stderr
+    assert ("is not accepted" in said, "set ca_file" in said, "fleethealth up" in said) == (True, True, False)
+
+
+def test_an_agent_and_a_command_that_speak_http_to_an_https_server_are_told_to_use_https(tmp_path, caplog):
+    server, _ = old_server(tmp_path)
+    url = server.url.replace("https", "http")
+    with server:
+        Connection(Settings(url=url), "h1").post("heartbeat", {})
+        said = fleethealth("hosts", "--url", url).stderr
+    assert "if the server uses TLS, begin url with https://" in caplog.text
+    assert "with https if it uses TLS" in said

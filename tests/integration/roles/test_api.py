@@ -99,6 +99,8 @@ def test_roles_by_token_and_commands_recorded_under_the_tokens_name(live, tmp_pa
     (tmp_path / "token").write_text(tokens["reader"])
     assert "the-operator: fan" in live.cli("history", "h1", "--token-file", tmp_path / "token").stdout
     assert "use --token-file" in live.cli("hosts").stderr
+    refused = live.cli("cordon", "h1", "--reason", "x", "--token-file", tmp_path / "token").stderr
+    assert "needs the role operator, and the token's is reader; issue one with `fleethealth token issue" in refused
 
 
 def test_ranges_explanations_tickets_and_odd_names(live):

@@ -233,6 +233,10 @@ def test_tokens_over_tls_are_bound_to_a_host_and_can_be_revoked_and_rotated(live
         live, host, client={"url": url, "token_file": str(tmp_path / "token"), "ca_file": str(tmp_path / "ca.pem")}
     )
     wait_for(lambda: "401" in agent.tail(), "the agent to be refused")
+    assert "set token_file to a token that was issued with the gateway's key file" in agent.tail()
+    rewrite(tmp_path / "token", token("issue", "h2"))
+    hint = "this token is for the agent 'h2', not the agent of 'h1'; issue a token for that name, or set agent.host"
+    wait_for(lambda: hint in agent.tail(), "the agent to say whose token it has")
     rewrite(tmp_path / "token", second + "\r\n")
     wait_for(lambda: reports(live, live.topics.signals, Signal), "the signal that it kept")
 
@@ -240,3 +244,9 @@ def test_tokens_over_tls_are_bound_to_a_host_and_can_be_revoked_and_rotated(live
 def test_the_gateway_refuses_to_listen_beyond_loopback_without_tokens():
     done = build.fleethealth("gateway", "--listen", "0.0.0.0", "--bootstrap", f"127.0.0.1:{free_port()}")
     assert (done.returncode, "only with tokens" in done.stderr) == (2, True)
+
+
+def test_a_command_that_is_sent_to_a_gateway_is_told_to_ask_the_api(live):
+    start_gateway(live)
+    done = build.fleethealth("doctor", "--url", f"http://127.0.0.1:{live.settings.http.port}")
+    assert "is a gateway, which only takes reports; give the API's address with --url" in done.stderr
