@@ -64,6 +64,8 @@ def _convert(tree: object, section: type[S], source: str, place: str = "") -> S:
         return msgspec.convert(tree, section, strict=False)
     except msgspec.ValidationError as error:
         problem, _, inner = str(error).partition(" - at `$")
+        if "matching regex" in problem and "https?://" in problem:
+            problem = "it must begin with http:// or https://, and have no spaces"
         raise BadInput(f"{source}: {(place + inner.rstrip('`')).lstrip('.') or 'settings'}: {problem}") from None
 
 
@@ -110,6 +112,8 @@ def _hint(key: str, table: StructType, place: str) -> str:
         return f"did you mean {within[0]!r}?"
     if not within and len(elsewhere := list(_places_of(key, _settings_type(), ""))) == 1:
         return f"{suggestion(key, known)} (there is a setting {elsewhere[0]!r})"
+    if not within and key in elsewhere:
+        return f"{suggestion(key, known)} (there is a setting {key!r}, which goes above the file's first table)"
     return suggestion(key, known)
 
 

@@ -51,6 +51,8 @@ def test_variables_override_the_file(load):
         ("[clusters.a.budget.hooks]", {}, "max_cordoned, max_out_of_service"),
         ("[clusters.a]\nbootstrap = 1", {}, "repair, scheduler (there is a setting 'bootstrap')"),
         ("[redfish]\nhold_seconds = 1", {}, "(there is a setting 'repair.hold_seconds')"),
+        ('[agent]\nca_file = "x"', {}, "(there is a setting 'ca_file', which goes above the file's first table)"),
+        ('url = "example.org:8470"', {}, "url: it must begin with http:// or https://"),
         ('mode = "fix"', {}, "mode: 'fix' is not one of"),
         ('[budget]\nmax_cordoned = "150%"', {}, "max_cordoned: '150%' is not a count"),
         ("[budget]\nmax_cordoned = -1", {}, "max_cordoned"),
