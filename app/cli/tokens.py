@@ -60,13 +60,16 @@ def _issue(options: Options) -> None:
     hosts += [listed.host for listed in read_inventory(options.inventory)] if options.inventory else []
     if not hosts:
         raise BadInput("name some hosts, or give an --inventory")
-    with changing_keys(_key_file(options), create=True) as keys:
+    with changing_keys(key_file := _key_file(options), create=True) as keys:
+        is_new = not keys.secrets
         tokens = {host: keys.issue(Holder(options.role, host)) for host in hosts}
     for host, token in tokens.items():
         if options.json:
             print_json({"host": host, "token": token})
         else:
             print(token if len(options.hosts) == len(hosts) == 1 else f"{host}\t{token}")
+    if is_new:  # or a mistyped path would quietly give tokens that no gateway takes
+        print(f"Made a new key in {key_file}. Only servers that have this file take the token", file=sys.stderr)
     if _is_output_public():
         print("Warning: every user can read the file that this token went to; `chmod 600` it", file=sys.stderr)
 

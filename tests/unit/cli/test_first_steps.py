@@ -27,3 +27,10 @@ def test_up_names_a_missing_certificate_before_it_starts_anything(tmp_path, monk
         done = subprocess.run([sys.executable, "-m", "fleethealth", "up", *flags], capture_output=True, text=True)
 
     assert (done.returncode, "none.pem" in done.stderr, (tmp_path / "data/logs").exists()) == (2, True, False)
+
+
+def test_token_issue_says_when_it_makes_a_new_key(tmp_path, capsys):
+    for is_new in (True, False):
+        assert main(["token", "issue", "gpu-1", "--key-file", str(tmp_path / "keys.json")]) == 0
+        out, err = capsys.readouterr()
+        assert (len(out.split()), "Made a new key in" in err) == (1, is_new)
