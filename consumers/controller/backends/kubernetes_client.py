@@ -150,7 +150,10 @@ def failures_as_unavailable(request: BasicRequest, seconds: float) -> Iterator[N
         raise Unavailable(f"Kubernetes gave no usable answer: {error}") from None
     except (httpx2.HTTPError, ConfigError, OSError, ValueError, KeyError) as error:
         # Their own words may quote a token, or the output of a credential plugin.
-        raise Unavailable(f"the connection to Kubernetes or its credentials failed ({type(error).__name__})") from None
+        problem = f"the connection to Kubernetes or its credentials failed ({type(error).__name__})"
+        if isinstance(error, ConfigError | FileNotFoundError):
+            problem += "; an `exec` plugin in the kubeconfig must be on the PATH, succeed, and use apiVersion v1beta1"
+        raise Unavailable(problem) from None
 
 
 class _Connection(ConnectionParams):
