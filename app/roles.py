@@ -53,7 +53,7 @@ def api(settings: Settings, stop: threading.Event, vitals: Vitals) -> None:
     from fleethealth.producers.gateway.routes import Routes
     from fleethealth.streams.diagnosis.folding import folded
 
-    verifier = Verifier(Path(settings.http.key_file)) if settings.http.key_file else None
+    verifier = Verifier(Path(settings.http.key_file), vitals.counts) if settings.http.key_file else None
     admin, model = Admin(settings), ReadModel(settings)
     feed = Feed(settings, model, vitals)
     counts = {

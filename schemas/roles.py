@@ -8,6 +8,9 @@ from fleethealth.schemas.settings import Settings
 
 _SHARED_SETTINGS = ("mode", "clusters", "pools", "rules", "readings", "budget", "repair", "simulation", "scorecards")
 
+# Two counts and not a flag, so that those of a gateway's workers add up.
+KEY_FILE_LOST, KEY_FILE_REGAINED = "key file lost", "key file regained"
+
 
 class RoleStatus(msgspec.Struct, frozen=True):
     role: str
@@ -19,6 +22,10 @@ class RoleStatus(msgspec.Struct, frozen=True):
     counts: dict[str, int]
     settings: dict[str, str]  # a digest of each section that all roles should share
     leaving: bool = False
+
+    @property
+    def has_old_keys(self) -> bool:
+        return self.counts.get(KEY_FILE_LOST, 0) > self.counts.get(KEY_FILE_REGAINED, 0)
 
 
 def digests(settings: Settings) -> dict[str, str]:

@@ -45,6 +45,11 @@ def problems(model: ReadModel, partition_counts: dict[str, int]) -> Iterator[Pro
     if never := [row.host for row in unheard if row.hold not in ("asleep", "gone")]:
         mend = "start `fleethealth agent` there, and see its log for a refused token or a name that is a near miss"
         yield Problem(f"{counted(len(never), 'host')} never sent a heartbeat: {listed(never)}", mend)
+    yield from _unread_gpus(model)
+    for status in roles:
+        if count := status.counts.get("dead letters"):
+            refused = f"the {status.role} {status.name} has refused {counted(count, 'record')} since it started"
+            yield Problem(refused, "its log says why, such as a host's name that is a near miss", serious=False)
 
 
 def set_up_problems(model: ReadModel, partition_counts: dict[str, int]) -> Iterator[Problem]:
@@ -53,6 +58,9 @@ def set_up_problems(model: ReadModel, partition_counts: dict[str, int]) -> Itera
     if model.damaged:
         places = listed(f"{topic} offset {offset}" for (topic, _), offset in model.damaged.items())
         yield Problem(f"damaged state at {places} may stop a role at its next start", f"run `{REPAIR_COMMAND}`")
+    if stale := [f"{status.role} {status.name}" for status in roles if status.has_old_keys]:
+        mend = "let its user read the file that `http.key_file` names; its log says what is wrong"
+        yield Problem(f"{listed(stale)} cannot read the key file, and may still accept revoked tokens", mend)
     yield from _differing_settings(roles)
     yield from _unmatched_sections(model)
     if late := undelivered(model):
@@ -74,6 +82,15 @@ def undelivered(model: ReadModel) -> list[Notice]:
 def near_miss(name: str, known: Iterable[str]) -> str | None:
     by_lower = {each.lower(): each for each in known}
     return next((by_lower[each] for each in get_close_matches(name[:300].lower(), by_lower, n=1)), None)
+
+
+def _unread_gpus(model: ReadModel) -> Iterator[Problem]:
+    """Only a note, since a host may have no GPU, or have given them all to virtual machines."""
+    inventory = model.inventory
+    agents = (each for each in inventory.reported.values() if each.boot_id and each.host not in inventory.retired)
+    if hosts := sorted(each.host for each in agents if not each.profile.gpu_type):
+        mend = "`fleethealth check` on such a host says what it cannot read"
+        yield Problem(f"the agent has read no GPU on {counted(len(hosts), 'host')}: {listed(hosts)}", mend, False)
 
 
 def _scheduler_problems(model: ReadModel) -> Iterator[Problem]:
@@ -101,7 +118,7 @@ def _scheduler_problems(model: ReadModel) -> Iterator[Problem]:
 def _idle_test_problems(model: ReadModel) -> Iterator[Problem]:
     kept, settings = model.checkpoint.limit_pages_ms, model.settings
     for cluster in sorted(each.blame.cluster for each in model.incidents.values() if each.blame.rule == IDLE_TEST):
-        mend = f"`fleethealth history {cluster}` names the hosts; mend the cause, then `fleethealth close {cluster}`"
+        mend = f"`fleethealth history {cluster}` names the hosts; fix the cause, then `fleethealth close {cluster}`"
         yield Problem(f"in cluster {cluster}, idle tests have stopped because many failed", mend)
     for cluster in brakes.paged_clusters(kept):
         yield Problem(f"in cluster {cluster}, idle tests cannot run", f"`fleethealth history {cluster}` says why")

@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ import msgspec
 from fleethealth.infra.text_files import read_secret
 from fleethealth.schemas.errors import BadInput
 from fleethealth.schemas.host_names import folded
+from fleethealth.schemas.roles import KEY_FILE_LOST, KEY_FILE_REGAINED
 
 log = logging.getLogger(__name__)
 
@@ -120,8 +122,8 @@ def _keep_readers(old: os.stat_result, new: Path) -> None:
 class Verifier:
     """Follows the key file, and checks each token's signature once."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, counts: Counter[str] | None = None) -> None:
+        self._path, self._counts = path, Counter() if counts is None else counts
         self._stamp = self._current_stamp()
         self._keys = read_keys(path)
         self._holders: dict[bytes, Holder] = {}
@@ -141,15 +143,19 @@ class Verifier:
 
     def refresh(self) -> bool:
         """Whether there are new keys. A file that cannot be read is tried again, or its revocations would be lost."""
-        if (stamp := self._current_stamp()) == self._stamp:
+        if (stamp := self._current_stamp()) == self._stamp and not self._problem:
             return False
         try:
             self._keys, self._holders = read_keys(self._path), {}
         except BadInput as error:
             if str(error) != self._problem:
                 log.error("%s; the keys from before stay in use", error)
+            if not self._problem:
+                self._counts[KEY_FILE_LOST] += 1
             self._problem = str(error)
             return False
+        if self._problem:
+            self._counts[KEY_FILE_REGAINED] += 1
         self._stamp, self._problem = stamp, ""
         return True
 

@@ -44,7 +44,7 @@ class _Names(Inventory):
 class Worker:
     def __init__(self, settings: Settings, vitals: Vitals, limits: Table) -> None:
         self._tls: ssl.SSLContext | None = tls_context(settings.http)
-        self._verifier = Verifier(Path(settings.http.key_file)) if settings.http.key_file else None
+        self._verifier = Verifier(Path(settings.http.key_file), vitals.counts) if settings.http.key_file else None
         self._feed = InventoryFeed(settings, _Names())
         self._states, self._orders = clients.Reader.of(settings, Topics(settings).hosts), OrderBook()
         self._orders.follow(self._states.to_end())

@@ -1,6 +1,7 @@
 """A gateway of several processes, in front of real Kafka."""
 
 import http.client
+import json
 import signal
 import socket
 from collections import Counter
@@ -84,6 +85,26 @@ def test_workers_share_a_port_a_host_s_allowance_their_counts_and_a_revocation(l
 
     live.children["gateway"].send(signal.SIGTERM)
     wait_for(lambda: live.children["gateway"].exit_status == 0 and has_ended(workers[1]), "a clean stop")
+
+
+def test_doctor_names_the_servers_that_cannot_read_their_key_file_until_they_can(live, tmp_path):
+    with changing_keys(key_file := tmp_path / "keys", create=True) as keys:
+        (tmp_path / "token").write_text(keys.issue(Holder("operator", "ana")))
+    live.configure(gateway={"workers": 2}, http={"key_file": str(key_file)}, token_file=str(tmp_path / "token"))
+    live.start_api()
+    for_the_api, live.settings = live.settings, build.settings(live.settings, http={"port": free_port()})
+    start(live)
+    live.settings = for_the_api
+
+    def with_old_keys():
+        problems = json.loads(live.cli("doctor", "--json").stdout)["problems"]
+        text = " ".join(each["problem"] for each in problems if each["serious"] and "key file" in each["problem"])
+        return [role for role in ("api", "gateway") if f"{role} " in text]
+
+    key_file.rename(tmp_path / "away")
+    wait_for(lambda: with_old_keys() == ["api", "gateway"], "both to be named")
+    (tmp_path / "away").rename(key_file)
+    wait_for(lambda: not with_old_keys(), "both to have read the file")
 
 
 def test_a_stop_signal_to_every_process_while_they_start_is_a_clean_stop(live):
