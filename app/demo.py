@@ -33,7 +33,7 @@ _PATIENCE_SECONDS = 90
 
 # What is done to the fleet, by the scenario's second. What fleethealth makes of it is read from the `events` topic.
 _CHAPTERS = {
-    5: "A job with a bug crashes on one host after another. Draining them would mend nothing.",
+    5: "A job with a bug crashes on one host after another. Draining them would fix nothing.",
     20: "A GPU has an uncorrectable memory error. No program can cause that.",
     40: "A GPU falls off the bus, and no repair is going to bring it back.",
     60: "A switch restarts, and the hosts behind it lose their link.",

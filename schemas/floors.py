@@ -1,4 +1,4 @@
-"""How low a figure may be, learnt from the same figure on like hosts. Higher is better."""
+"""How low a figure may be, learnt from the same figure on similar hosts. Higher is better."""
 
 import math
 from bisect import bisect_left, bisect_right

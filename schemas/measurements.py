@@ -14,7 +14,7 @@ _ONLY_SHOWN = ("_watts", "_celsius", "_mhz")
 
 
 class Measurement(Struct, frozen=True):
-    """The name starts with the test and ends with the unit. Figures of one name are comparable between like hosts."""
+    """The name starts with the test and ends with the unit. Similar hosts' figures of one name are comparable."""
 
     name: Annotated[str, Meta(pattern=r"\A[a-z0-9_./-]{1,80}\Z")]  # such as `load/matmul_bf16_tflops`
     part: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9 _.>-]{0,24}\Z")]  # such as `GPU 3`; empty for the whole host

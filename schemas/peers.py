@@ -33,7 +33,7 @@ class Outlier(NamedTuple):
         where = (f" of {self.part}" if self.part else "") + (f" (serial {self.serial})" if self.serial else "")
         return (
             f"{self.name}{where} is {self.value:.4g}, {1 - self.share:.0%} under the median of "
-            f"{self.floor.median:.4g} among {counted(self.floor.peers, 'like host')} (floor {self.floor.value:.4g})"
+            f"{self.floor.median:.4g} among {counted(self.floor.peers, 'similar host')} (floor {self.floor.value:.4g})"
         )
 
 

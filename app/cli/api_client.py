@@ -60,8 +60,7 @@ class Api:
             raise Unavailable(f"the certificate of {url} is not accepted: {answer.text}")
         if not answer.status:
             raise Unavailable(
-                f"the API does not answer at {url} ({answer.text}); "
-                "start `fleethealth up`, or give --url, with https if it uses TLS"
+                f"the API does not answer at {url} ({answer.text}); start `fleethealth up`, or give --url"
             )
         if is_text and answer.status == 200:
             return answer.text

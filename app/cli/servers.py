@@ -164,6 +164,8 @@ def _say_how_to_join(url: str, key_file: str) -> None:
         _say(f"For a person, here:   {issue} --role operator NAME > NAME.token")
         _say(f"For each host, here:  {issue} HOST > HOST.token")
     _say(f"To join a host:       fleethealth agent --url {url}" + (" --token-file HOST.token" if key_file else ""))
+    if url.startswith("https:"):
+        _say("                      If hosts do not trust the certificate's issuer, set FLEETHEALTH_CA_FILE there")
 
 
 def _up(options: Options, stop: threading.Event) -> None:

@@ -49,7 +49,7 @@ _OF_HOSTS: dict[Need, tuple[str, str, str]] = {
     "stalled": (
         "has a repair that is stalled",
         "have repairs that are stalled",
-        "Each host says what is in its way. Mend that, and the repair goes on by itself.",
+        "Each host says what is in its way. Fix that, and the repair goes on by itself.",
     ),
     "person": ("waits for a person", "wait for a person", "No wait ends this. Each host says what to do."),
     "pause": (
@@ -60,7 +60,7 @@ _OF_HOSTS: dict[Need, tuple[str, str, str]] = {
     "ticket": (
         "is quarantined, with a ticket",
         "are quarantined, each with a ticket",
-        "Mend them in the order of the tickets, then release them.",
+        "Repair them in the order of the tickets, then release them.",
     ),
 }
 # The title of one incident and of several, and what to do.
@@ -272,7 +272,7 @@ def _rollouts(model: ReadModel) -> Iterator[Json]:
 def _rules(model: ReadModel) -> Iterator[Json]:
     if demoted := model.checkpoint.demoted_ms:
         title = f"{counted(len(demoted), 'rule')} demoted for false alarms"
-        what_to_do = "A demoted rule's verdicts are not acted on. Mend its settings, then promote it."
+        what_to_do = "A demoted rule's verdicts are not acted on. Correct its settings, then promote it."
         parts = _several((_link("rules", text=rule, filter=rule) for rule in demoted), len(demoted))
         yield _line("rule", "", "warn", title, _link("rules"), what_to_do, **parts)
 

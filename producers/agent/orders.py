@@ -123,7 +123,7 @@ class Orders:
         log.info("carrying out %r (%r)", order.action, order.attempt)
         self._remember(order, Result("began"))
         if not self._spool.is_durable and not is_safe_to_forget(order):
-            why = "its state folder has failed; mend that, and restart the agent"
+            why = "its state folder has failed; fix that, and restart the agent"
             result = Result("stalled", f"the agent could not remember the order, since {why}")
         else:
             self._send(order, Result("began"))

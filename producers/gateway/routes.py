@@ -183,7 +183,8 @@ class Routes:
         identity = self._inventory.identity
         if holder.role != "agent" or (holder.name != name and identity(holder.name) != identity(name)):
             problem = f"this token is for the {holder.role} {holder.name!r}, not the agent of {name!r}"
-            raise Refusal(403, f"{problem}; issue a token for that name, or set agent.host")
+            advice = "for that name, or set agent.host" if holder.role == "agent" else "for that host, with no --role"
+            raise Refusal(403, f"{problem}; issue a token {advice}")
         return name if name in self._inventory else holder.name
 
     def _handed(self, order: Order) -> bytes:

@@ -132,4 +132,4 @@ def test_an_agent_and_a_command_that_speak_http_to_an_https_server_are_told_to_u
         Connection(Settings(url=url), "h1").post("heartbeat", {})
         said = fleethealth("hosts", "--url", url).stderr
     assert "if the server uses TLS, begin url with https://" in caplog.text
-    assert "with https if it uses TLS" in said
+    assert said.count("https") == 1

@@ -21,7 +21,7 @@ const ACTIONS = {
   drain: { title: "Drain", effect: "is emptied and repaired now, whatever the budget and any pause. A repair that is under way goes on." },
   burn_in: { title: "Burn in", effect: "is emptied and tested, and repaired if it fails." },
   quarantine: { title: "Quarantine", effect: "is emptied, gets a ticket, and stays out until a person releases it." },
-  release: { title: "Release", effect: "is taken as mended, and returns to service once it has passed a burn-in." },
+  release: { title: "Release", effect: "counts as repaired, and returns to service once it has passed a burn-in." },
   maintenance: {
     title: "Maintenance", question: "Start maintenance of", fields: { verb: "maintenance", seconds: 3600 },
     effect: "is left alone by automation and pages no one, for the hours below. No work is moved off it or kept off it.",

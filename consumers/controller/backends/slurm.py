@@ -103,7 +103,7 @@ class Slurm:
         if "INVALID_REG" in flags:
             raise Unavailable(
                 f"Slurm will not resume {node.name}, which has registered with less than slurm.conf gives it "
-                "(INVALID_REG); mend that, and restart its slurmd"
+                "(INVALID_REG); fix that, and restart its slurmd"
             )
         if "REBOOT_ISSUED" in flags:
             raise Unavailable(f"Slurm is rebooting {node.name}, which can be resumed once it is back")

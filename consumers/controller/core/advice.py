@@ -66,7 +66,7 @@ class _Next:
         if host.state == "retired" or (host.state == "quarantined" and not host.cordon_error):
             retire = f"; or {do('retire')}" if host.state == "quarantined" else ""
             untested = " The mode is observe, so it then waits for you to test it." * (self.mode == "observe")
-            return f"Once it is mended, {do('release')}{retire}.{untested}"
+            return f"Once it is repaired, {do('release')}{retire}.{untested}"
         if host.cordon_error:
             by_hand = f"until then, {'lift its cordon' if host.state == 'healthy' else 'cordon it'} there by hand"
             return f"Restore the controller's access to the scheduler; {by_hand}. If it is gone, {do('retire')}."
@@ -80,7 +80,7 @@ class _Next:
             return f"Look at `fleethealth outliers`. If it is sound, {do('uncordon')}; if not, {do('quarantine')}."
         if order and order.stalled:
             way_out = "uncordon" if host.state == "validating" else "quarantine"
-            return f"Mend that, and it goes on by itself; or {do(way_out)}."
+            return f"Fix that, and it goes on by itself; or {do(way_out)}."
         if self.kind == "no_proof":
             give_up = f"; or {do('quarantine')}" * (self.mode != "observe")
             return f"Check by hand. If it worked, {do('release')} starts the burn-in{give_up}."

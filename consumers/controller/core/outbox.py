@@ -80,7 +80,7 @@ class Outbox:
         elif event.type not in ("page", "ticket"):
             return
         elif blame is not None and blame.rule == IDLE_TEST:
-            look = "`fleethealth explain HOST` shows a host's failure. Mend what they share, then "
+            look = "`fleethealth explain HOST` shows a host's failure. Fix what they share, then "
             fields |= {"kind": "incident", "about": blame.id, "next": f"{look}{advice.run('close', event.subject)}."}
         elif blame is not None:
             look = f"`fleethealth history {shlex.quote(event.subject)}` lists its hosts. "
@@ -105,18 +105,18 @@ class Outbox:
             fields |= {"kind": "scheduler", "about": event.cluster or "", "next": look}
         elif event.action == "demotion":
             look = (
-                f"`fleethealth rules` shows its score. Mend its settings, then {advice.run('promote', event.subject)}."
+                f"`fleethealth rules` shows its score. Fix its settings, then {advice.run('promote', event.subject)}."
             )
             fields |= {"kind": "rule", "next": look}
         elif event.action == "peers":
             look = "`fleethealth outliers` lists the slow hosts. Look for what they share, such as a driver or cooling."
             fields |= {"kind": "peers", "next": look}
         elif event.action == brakes.PAGE:
-            look = "Mend that, or set `idle_tests.enabled = false`. One test is tried at least every hour."
+            look = "Fix that, or set `idle_tests.enabled = false`. One test is tried at least every hour."
             fields |= {"kind": "idle", "next": look}
         elif event.action == stuck.PAGE:
             look = (
-                "`fleethealth doctor` lists every such host, and `fleethealth explain HOST` says why. Mend or drain it."
+                "`fleethealth doctor` lists every such host, and `fleethealth explain HOST` says why. Fix or drain it."
             )
             fields |= {"kind": "idle", "about": f"hosts of {event.subject}", "next": look}
         elif event.action == "rollout":

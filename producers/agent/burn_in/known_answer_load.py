@@ -54,7 +54,7 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # as the driver numbers them
-    # These would change a precision, or let like GPUs choose different kernels.
+    # These would change a precision, or let similar GPUs choose different kernels.
     for variable in (
         "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
         "NVIDIA_TF32_OVERRIDE",

@@ -22,7 +22,7 @@ class Sign(NamedTuple):
 
 _REPAIR = "Take the host out of service, and run `fleethealth check` on it."
 _CHECK = "A program can cause this too. Run `fleethealth check` on the host, and look in its kernel log for an Xid."
-_FIX = "Mend the program or its settings. Suspect the host only if other jobs fail there too."
+_FIX = "Fix the program or its settings. Suspect the host only if other jobs fail there too."
 _GPU_CALL = r"(?i)cuda|hip|nccl"
 
 ECC = Sign(

@@ -237,6 +237,8 @@ def test_tokens_over_tls_are_bound_to_a_host_and_can_be_revoked_and_rotated(live
     rewrite(tmp_path / "token", token("issue", "h2"))
     hint = "this token is for the agent 'h2', not the agent of 'h1'; issue a token for that name, or set agent.host"
     wait_for(lambda: hint in agent.tail(), "the agent to say whose token it has")
+    rewrite(tmp_path / "token", token("issue", "--role", "operator", "h1"))
+    wait_for(lambda: "issue a token for that host, with no --role" in agent.tail(), "the advice for a person's token")
     rewrite(tmp_path / "token", second + "\r\n")
     wait_for(lambda: reports(live, live.topics.signals, Signal), "the signal that it kept")
 

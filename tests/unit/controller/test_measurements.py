@@ -107,7 +107,8 @@ def test_an_outlier_fails_its_burn_in_after_a_takeover_and_the_ticket_has_its_pe
     site.finish("h15", "reset_gpu")
     site.turn(Outcome("h15", site.host("h15").order.id, "done", measurements=figures(700, 350)))
     assert site.outcome.of("ticket")[0]["reason"].startswith(
-        f"the burn-in failed: {SPEED} of GPU 1 (serial S-two) is 350, 50% under the median of 700 among 11 like hosts"
+        f"the burn-in failed: {SPEED} of GPU 1 (serial S-two) is 350, "
+        "50% under the median of 700 among 11 similar hosts"
     )
     model = site.model()
     read_model.put(model, "h15", state="quarantined", tried=site.host("h15").tried)

@@ -178,7 +178,7 @@ class IdleTests:
         if ended.ending == "timed_out":
             tries.hangs, tries.first_hang_ms = tries.hangs + 1, tries.first_hang_ms or fleet.now_ms
             if tries.hangs >= _TRIES and self._passed_ms.get(self._like(name, place), 0) > tries.first_hang_ms:
-                why = f"it ran past `idle_tests.limit_seconds` {tries.hangs} times, while a like host passed"
+                why = f"it ran past `idle_tests.limit_seconds` {tries.hangs} times, while a similar host passed"
                 report = BurnInReport("failed", why)
         if report.outcome != "no_test":
             self._on_result(host, place, report, ended.id)

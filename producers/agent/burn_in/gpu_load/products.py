@@ -84,7 +84,7 @@ def disagreements(results: Mapping[Gpu, Repeats], stage: str) -> list[str]:
         most, *others = sorted(by_digest.values(), key=len, reverse=True)
         odd = sorted(index for group in others for index in group)
         if len(most) > len(odd):
-            found += [f"GPU {index}: differs from {len(most)} like GPUs in {stage}" for index in odd]
+            found += [f"GPU {index}: differs from {len(most)} similar GPUs in {stage}" for index in odd]
         else:
             found.append(f"GPU {', '.join(map(str, sorted(most + odd)))}: differ from each other in {stage}")
     return found
