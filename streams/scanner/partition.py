@@ -2,9 +2,8 @@
 
 import math
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -23,12 +22,11 @@ from fleethealth.streams.scanner.floods import FaultQuota, FloodFilter
 from fleethealth.streams.scanner.output import Outbox, Output
 from fleethealth.streams.scanner.presence import LivenessTracker, StartReader, TrackedHost
 from fleethealth.streams.scanner.readings import bad_readings
-from fleethealth.streams.scanner.records import HeldMessage, Message, read_heartbeat, read_signal
+from fleethealth.streams.scanner.records import HeldMessage, M, by_append_time, read_heartbeat, read_signal
 from fleethealth.streams.scanner.sampling import Sampler, Samples, SampleSchedule
 from fleethealth.streams.scanner.silences import Silences
 from fleethealth.streams.scanner.told import QUIET_SIGNALS, SILENCE_KINDS
 
-M = TypeVar("M", bound=Message)
 Record = tuple[bytes | None, bytes | None, int]  # key, value, append time
 
 
@@ -119,42 +117,41 @@ class PartitionScanner:
 
     def on_heartbeat_records(self, records: Iterable[Record]) -> list[tuple[int, str]]:
         """For a caller without Kafka. Returns the index of each record that cannot be used, and why."""
-        held = (HeldMessage(index, *record) for index, record in enumerate(records))
+        held = [HeldMessage(index, *record) for index, record in enumerate(records)]
         return [(message.index, reason) for message, reason in self.on_heartbeat_messages(held)]
 
-    def on_heartbeat_messages(self, messages: Iterable[M]) -> list[tuple[M, str]]:
+    def on_heartbeat_messages(self, messages: Sequence[M]) -> list[tuple[M, str]]:
         """The hot path. Returns each message that cannot be used, and why."""
         tracker, prefix, overheat_celsius = self.tracker, PREFIX, self._overheat_celsius
         hosts, unusable = tracker.hosts, []
-        now_ms = clock_ms = -1
-        for message in messages:
-            if (append_ms := message.timestamp()[1]) != now_ms:  # the records of one producer's batch share a time
-                if step_back_ms := tracker.advance(append_ms):
-                    self._on_step_back(step_back_ms)
-                if tracker.clock_ms >= tracker.sweep_at_ms:
-                    self._sweep()
-                now_ms, clock_ms = append_ms, tracker.clock_ms
-            tracked = hosts.get(message.key())  # type: ignore[arg-type]
-            if tracked is not None and tracked.presence == "alive":
-                # Even a heartbeat that cannot be read shows that its host is up.
-                tracked.heard_clock_ms = clock_ms
-                tracked.heard_ms = now_ms
-                if (read_usual := tracked.read_usual) is not None:
-                    try:
-                        written_as, hottest_celsius, summary = read_usual(message.value())  # type: ignore[arg-type]
-                    except (struct.error, TypeError):  # too short, or no value at all
-                        pass
-                    else:
-                        if (
-                            hash(summary) == tracked.summary_hash
-                            and written_as == prefix
-                            and not hottest_celsius >= overheat_celsius
-                        ):
-                            continue
-            try:
-                self._read_whole(message.key(), message.value())
-            except Exception as error:
-                unusable.append((message, _reason(error)))
+        for now_ms, together in by_append_time(messages):
+            if step_back_ms := tracker.advance(now_ms):
+                self._on_step_back(step_back_ms)
+            if tracker.clock_ms >= tracker.sweep_at_ms:
+                self._sweep()
+            clock_ms = tracker.clock_ms
+            for message in together:
+                tracked = hosts.get(message.key())  # type: ignore[arg-type]
+                if tracked is not None and tracked.presence == "alive":
+                    # Even a heartbeat that cannot be read shows that its host is up.
+                    tracked.heard_clock_ms = clock_ms
+                    tracked.heard_ms = now_ms
+                    if (read_usual := tracked.read_usual) is not None:
+                        try:
+                            written_as, hottest_celsius, summary = read_usual(message.value())  # type: ignore[arg-type]
+                        except (struct.error, TypeError):  # too short, or no value at all
+                            pass
+                        else:
+                            if (
+                                hash(summary) == tracked.summary_hash
+                                and written_as == prefix
+                                and not hottest_celsius >= overheat_celsius
+                            ):
+                                continue
+                try:
+                    self._read_whole(message.key(), message.value())
+                except Exception as error:
+                    unusable.append((message, _reason(error)))
         return unusable
 
     def _read_whole(self, key: bytes | None, value: bytes | None) -> None:

@@ -1,6 +1,7 @@
 """Reads a report from a record's key and value, in Avro or JSON. What cannot be read raises BadInput."""
 
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from typing import Protocol, TypeVar
 
 import orjson
 from msgspec import Struct
@@ -22,6 +23,9 @@ class Message(Protocol):
     def timestamp(self) -> tuple[int, int]: ...
 
 
+M = TypeVar("M", bound=Message)
+
+
 class HeldMessage(Struct, gc=False):
     """A record that comes from a list or a file."""
 
@@ -38,6 +42,21 @@ class HeldMessage(Struct, gc=False):
 
     def timestamp(self) -> tuple[int, int]:
         return 0, self.append_ms
+
+
+def by_append_time(messages: Sequence[M]) -> Iterator[tuple[int, Sequence[M]]]:
+    """The records of a producer's batch share a time, and asking a message for it is slow, so most are not asked.
+
+    A step of the clock goes unseen only if it is undone to the millisecond within one stride.
+    """
+    start, count = 0, len(messages)
+    while start < count:
+        stamp, last = messages[start].timestamp(), start
+        for stride in (16, 4, 1):
+            while last + stride < count and messages[last + stride].timestamp() == stamp:
+                last += stride
+        yield stamp[1], messages[start : last + 1]
+        start = last + 1
 
 
 def read_heartbeat(key: bytes | None, value: bytes | None) -> Heartbeat | None:

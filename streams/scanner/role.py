@@ -39,6 +39,7 @@ _ANNOUNCE_SECONDS = 3600  # so that any span of `faults` has its settings shortl
 _WARM_UP_MS = 60_000
 _WARM_UP_FROM = "from="
 _HEARTBEAT_BATCH = 500  # larger ones outgrow the CPU's cache
+_BATCHES_PER_TURN = 4  # in a backlog, between looks for signals
 _FAULTS_PER_RECORD = 200
 _MAX_RECORD_BYTES = 512 * 1024
 
@@ -74,10 +75,7 @@ class Scanner:
         is_behind = False
         while not self._stop.is_set():
             self._scan_signals(0 if is_behind else 0.05)
-            batch = self._heartbeats.consume(_HEARTBEAT_BATCH, 0)
-            is_behind = len(batch) == _HEARTBEAT_BATCH
-            self._vitals.counts["heartbeats"] += len(batch)
-            self._scan_heartbeats(batch)
+            is_behind = all(self._scan_a_batch() for _ in range(_BATCHES_PER_TURN))
             self._publish()
             now = time.monotonic()
             if now >= tick_at:
@@ -121,6 +119,13 @@ class Scanner:
             self._signal_offsets[partition] = offset + 1
         if message is not None:
             self._publish()
+
+    def _scan_a_batch(self) -> bool:
+        """Whether more heartbeats may be waiting."""
+        batch = self._heartbeats.consume(_HEARTBEAT_BATCH, 0)
+        self._vitals.counts["heartbeats"] += len(batch)
+        self._scan_heartbeats(batch)
+        return len(batch) == _HEARTBEAT_BATCH
 
     def _scan_heartbeats(self, batch: Sequence[Message]) -> None:
         """`map` and `groupby` cost far less than another Python loop over the messages."""
