@@ -78,6 +78,23 @@ def until(slurm, name, **fields):
     return wait_for(is_so, f"{name} to have {fields}")
 
 
+def crash_until_down(cluster, names):
+    """Slurm misses a reboot if it counts an answer to its ping before the node registers, so this may take two."""
+
+    def still_up():
+        return [name for name in names if cluster.node(name)[0] != "down"]
+
+    def crash():
+        for name in (crashing := still_up()):
+            cluster.stop_node(name)
+        stopped = time.time()
+        wait_for(lambda: time.time() > stopped + 1, "a later second")
+        cluster.start_node(*crashing, rebooted=True)
+        return not still_up()
+
+    wait_for(crash, "Slurm to notice the reboots")
+
+
 @pytest.mark.parametrize("state", ["drain", "down", "fail"])
 def test_a_persons_reason_is_replaced_only_as_it_was_read(cluster, slurm, state):
     reason = "fan, not fleethealth: x\nNodeName=n2\n   State=IDLE"
@@ -124,11 +141,7 @@ def test_a_reason_that_was_ours_does_not_hide_a_later_crash(cluster, slurm):
     assert "fleethealth" not in cluster.node("n1")[1]
     assert ("fleethealth" in cluster.node("n2")[1]) == (cluster.version == "24.11")
     wait_for(lambda: {cluster.field(name, "State") for name in names} == {"IDLE"}, "the nodes to register")
-    for name in names:
-        cluster.stop_node(name)
-    stopped = time.time()
-    wait_for(lambda: time.time() > stopped + 1, "a later second")
-    cluster.start_node(*names, rebooted=True)
+    crash_until_down(cluster, names)
     assert cluster.node("n1") == ("down", "Node unexpectedly rebooted")
     assert {slurm.node(name)[1:3] for name in names} == {("schedulers", "Node unexpectedly rebooted")}
 
