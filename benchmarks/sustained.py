@@ -188,7 +188,8 @@ def main() -> int:
     parser.add_argument("--tls", action="store_true")
     parser.add_argument("--database", metavar="PROGRAM", help="VictoriaMetrics, with any flags, for the metrics role")
     parser.add_argument("--monitoring", default="{}", metavar="JSON", help="more settings for the metrics role")
-    parser.add_argument("--settle-seconds", type=float, default=0, help="such as for a database to make its series")
+    # Hosts share connections here, so each gateway worker goes on meeting new ones for some rounds after they join.
+    parser.add_argument("--settle-seconds", type=float, default=60, help="between the joining and the measured time")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         held = run(options, Path(folder))
