@@ -43,11 +43,6 @@ def backend(kube):
 
 
 @pytest.fixture
-def space(kube):
-    return kube.add_namespace(f"team-{uuid.uuid4().hex[:8]}")
-
-
-@pytest.fixture
 def node(kube, space):
     return kube.add_worker(f"{space}-1", team=space)
 

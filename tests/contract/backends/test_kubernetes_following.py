@@ -13,16 +13,10 @@ from lightkube.resources.rbac_authorization_v1 import ClusterRole
 from fleethealth.consumers.controller.backends import kubernetes_following as following
 from fleethealth.consumers.controller.backends.kubernetes_client import Call
 from fleethealth.schemas.errors import Unavailable
-from support.kube import Kube, connect, documented_role, earlier_role, wait_until_allowed
+from support.kube import connect, documented_role, earlier_role, wait_until_allowed
 from support.live import wait_for
 
 FOLLOW = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}
-
-
-@pytest.fixture(scope="module")
-def kube(tmp_path_factory):
-    with Kube(tmp_path_factory.mktemp("kube")) as cluster:
-        yield cluster
 
 
 @pytest.fixture(scope="module")
